@@ -1,0 +1,84 @@
+"""Times a workload in each library, one library per process, and prints the ratios.
+
+A workload is an object with a `name`, and a method for each library that it is written in. That
+method sets the work up and returns a function which does one whole step and returns the loss as a
+float. `ops_per_step`, if there is one, divides the time.
+"""
+
+import json
+import math
+import resource
+import statistics
+import subprocess
+import sys
+import time
+
+CHECKED_STEPS = 10
+
+
+def _peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def measure(workload, library, seconds):
+    """The median time of a step, the first step's time, and the loss after a few steps."""
+    __import__({"tg": "tinygrad_edu"}.get(root := library.split("_")[0], root))
+    imported = _peak_megabytes()
+    step = getattr(workload, library)()
+    start = time.perf_counter()
+    step()
+    first = time.perf_counter() - start
+    start = time.perf_counter()
+    losses = [step() for _ in range(CHECKED_STEPS)]
+    batch = math.ceil(0.02 * CHECKED_STEPS / (time.perf_counter() - start))
+    times, end = [], time.perf_counter() + seconds
+    while (start := time.perf_counter()) < end or len(times) < 5:
+        for _ in range(batch):
+            step()
+        times.append((time.perf_counter() - start) / batch)
+    return {
+        "seconds": statistics.median(times) / getattr(workload, "ops_per_step", 1),
+        "first": first,
+        "loss": losses[-1],
+        "megabytes": _peak_megabytes() - imported,
+    }
+
+
+def in_own_process(script, workload, library, seconds):
+    command = [sys.executable, script, workload.name, "--child", library, f"--seconds={seconds}"]
+    done = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def import_seconds(module):
+    code = f"import time; t = time.perf_counter(); import {module}; print(time.perf_counter() - t)"
+    return min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(5))
+
+
+def duration(seconds):
+    for unit, size in ("s", 1), ("ms", 1e-3):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
+
+
+def report(workload, results):
+    """Prints each library's figures. Returns whether all of them reached the same loss."""
+    print(workload.name)
+    reference = next(iter(results.values()))["loss"]
+    ours = [library for library in results if library.startswith("tg")]
+    agree = True
+    for library, result in results.items():
+        same = math.isclose(result["loss"], reference, rel_tol=getattr(workload, "tolerance", 1e-9))
+        agree &= same
+        ratios = [
+            f"{mine} is {result['seconds'] / results[mine]['seconds']:.2f}× as fast"
+            for mine in ours
+            if library not in ours
+        ]
+        print(
+            f"  {library:14}{duration(result['seconds']):>9}   first {duration(result['first']):>8}"
+            f"  {result['megabytes']:5.0f} MB   loss {result['loss']:<11.8g}"
+            f"{'' if same else ' DIFFERS'}  {', '.join(ratios)}"
+        )
+    return agree

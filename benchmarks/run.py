@@ -1,0 +1,54 @@
+"""Times whole training steps beside hand-written NumPy, PyTorch and JAX.
+
+pip install torch==2.13.0 jax
+python benchmarks/run.py [WORKLOAD ...] [--libraries tg torch]
+"""
+
+import argparse
+import importlib.util
+import json
+import sys
+
+import course_models
+import harness
+
+WORKLOADS = {workload.name: workload for workload in course_models.WORKLOADS}
+LIBRARIES = ["tg", "numpy", "torch", "jax_jit"]
+
+
+def installed(library):
+    return library.startswith("tg") or importlib.util.find_spec(library.split("_")[0]) is not None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}, import")
+    parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
+    parser.add_argument("--seconds", type=float, default=1.0, help="length of each timing")
+    parser.add_argument("--rounds", type=int, default=3, help="the best round is reported")
+    parser.add_argument("--child", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    names = args.workloads or [*WORKLOADS, "import"]
+    if unknown := set(names) - {*WORKLOADS, "import"}:
+        parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(WORKLOADS)}, import")
+    if args.child:
+        return print(json.dumps(harness.measure(WORKLOADS[names[0]], args.child, args.seconds)))
+
+    libraries = list(filter(installed, args.libraries))
+    agree = True
+    for workload in (WORKLOADS[name] for name in names if name != "import"):
+        rounds = {library: [] for library in libraries if hasattr(workload, library)}
+        for _ in range(args.rounds):  # taking turns spreads the machine's noise over all of them
+            for library, results in rounds.items():
+                results.append(harness.in_own_process(__file__, workload, library, args.seconds))
+        best = {library: min(runs, key=lambda r: r["seconds"]) for library, runs in rounds.items()}
+        agree &= harness.report(workload, best) if best else True
+    if "import" in names:
+        print("import")
+        for module in "tinygrad_edu", *filter(installed, ["numpy", "torch", "jax"]):
+            print(f"  {module:14}{harness.duration(harness.import_seconds(module)):>9}")
+    return None if agree else "The libraries did not all reach the same loss."
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""The user's side of a call: their line, and their names for things."""
+
+import inspect
+import os
+import warnings
+from collections.abc import Hashable, Iterator
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_shown: dict[Hashable, dict[Any, Any]] = {}
+
+
+def user_frames() -> Iterator[FrameType]:
+    """The frames outside this package and NumPy, innermost first."""
+    frame = inspect.currentframe()
+    frame = frame and frame.f_back  # a generator that held its own frame would be a cycle
+    while frame is not None:
+        if not frame.f_code.co_filename.startswith(_LIBRARIES):
+            yield frame
+        frame = frame.f_back
+
+
+def user_line() -> tuple[str, int]:
+    """The file and line that called into the package."""
+    for frame in user_frames():
+        return frame.f_code.co_filename, frame.f_lineno
+    return "<unknown>", 0
+
+
+def variable_name(value: object) -> str | None:
+    """The name of a variable of the user's that holds this very object."""
+    for frame in user_frames():
+        for variables in frame.f_locals, frame.f_globals:
+            for name, held in list(variables.items()):
+                if held is value and not name.startswith(("_", "@")):
+                    return name
+        break
+    return None
+
+
+def warn(message: str, line: tuple[str, int] | None = None, topic: Hashable = None) -> None:
+    """A RuntimeWarning at a line of the user's, by default the one now running.
+
+    By default Python shows a text once for each line. Texts on one `topic` count as the same.
+    """
+    line, topic = line or user_line(), topic or message
+    shown = _shown.get((line, topic), {})
+    # Python's registry is keyed by text, beside a "version" that resets it when filters change.
+    registry = {key if key == "version" else (message, *key[1:]): shown[key] for key in shown}
+    warnings.warn_explicit(message, RuntimeWarning, *line, registry=registry)
+    _shown[line, topic] = registry

@@ -1,0 +1,544 @@
+"""Tensor: a value that never changes, and its place in the graph."""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tinygrad_edu import anomalies, mistakes, numpy_api
+from tinygrad_edu.anomalies import WATCHFUL, fault
+from tinygrad_edu.array_methods import ArrayMethods
+from tinygrad_edu.backprop import sweep
+from tinygrad_edu.callers import user_line
+from tinygrad_edu.graph import Node, ancestry, mode, nobody, recipe_for, release, switched
+from tinygrad_edu.mistakes import GraphCutError, real_array
+from tinygrad_edu.op import Array, Op, Settings, Shape
+from tinygrad_edu.ops import activations, indexing
+from tinygrad_edu.ops import shape as shapes
+from tinygrad_edu.ops.partial import Selected
+
+_NUMBERS = frozenset([int, float, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")])
+_NO_SETTINGS: Settings = {}
+
+
+def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) -> Tensor:
+    """Runs an op's forward and, if a gradient will be needed, records a node for it."""
+    recording, strict, observer, scope = mode.get()
+    values: list[Array] = []
+    inputs: list[Any] = []
+    tracked, all_have_nodes = False, True
+    for x in operands:
+        if isinstance(x, Tensor):
+            values.append(x._value)
+            inputs.append(node := x._node)
+            if node is None:
+                all_have_nodes = False
+            elif node.requires_grad:
+                tracked = recording and op.differentiable
+        elif type(x) in _NUMBERS:
+            values.append(x)
+            inputs.append(x)
+        else:
+            values.append(real_array(x, copy=None))
+            inputs.append(None)
+            all_have_nodes = False
+    if tracked and not all_have_nodes:
+        _give_nodes(operands, values, inputs)
+
+    context = WATCHFUL.copy()
+    try:
+        out = context.run(op.forward, *values, **settings)
+    except (ValueError, IndexError) as error:
+        if op.impure:  # the traceback through the user's own code says more
+            raise
+        raise mistakes.with_context(error, op, operands) from None
+    if observer is not None:
+        out = observer.saw(op, operands, values, settings, out)
+
+    if tracked and out.dtype.kind == "f":
+        node = Node(out, True, op, tuple(inputs), values, settings, scope)
+        if op.forgets:
+            _forget(node, values)
+    elif recording and all_have_nodes and (recipe := recipe_for(op, inputs, settings)):
+        node = Node(out, scope=scope)
+        node.recipe = recipe
+    else:
+        node = None
+    result = wrap(out, node)
+    if node is not None:
+        node.owner = weakref.ref(result)
+
+    if strict or fault in context:
+        if node is not None:
+            node.line = user_line()
+        if strict or not tracked:  # otherwise backward will know whether the fault matters
+            anomalies.check_forward(op, values, out, context.get(fault))
+    if op.view or op is activations.sigmoid:
+        _remember_source(result, op, operands, settings)
+    elif out.ndim == 2 and out.shape[0] == out.shape[1] > 1:
+        mistakes.check_outer_broadcast(op, operands)
+    return result
+
+
+def wrap(value: Array, node: Node | None = None) -> Tensor:
+    """A Tensor around an array that nothing will write to, without copying it."""
+    tensor = object.__new__(Tensor)
+    tensor._value = value
+    tensor._node = node
+    tensor._grad = tensor._base = tensor._logits = None
+    return tensor
+
+
+def _give_nodes(operands: Sequence[Array], values: list[Array], inputs: list[Any]) -> None:
+    for i, x in enumerate(operands):
+        if isinstance(x, Tensor):
+            inputs[i] = x._node or x._new_leaf()
+        elif inputs[i] is None:
+            values[i] = values[i].copy("K")  # its owner may change it before backward
+            inputs[i] = Node(values[i])
+
+
+def _forget(node: Node, values: list[Array]) -> None:
+    """Saves shapes in place of arrays, so that a loop of writes does not keep every version."""
+    if node.inputs[0].op is not None:
+        values[0] = shapes.blank(values[0].shape, values[0].dtype)
+    if node.op is indexing.put:
+        node.out = shapes.blank(node.shape, node.dtype)
+
+
+def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings: Settings) -> None:
+    """Notes what NumPy would have made `result` a view of, and the logits behind probabilities."""
+    source = operands[0]
+    if not isinstance(source, Tensor):
+        return
+    if op is activations.sigmoid:
+        result._logits = wrap(source._value, source._node if result.requires_grad else None)
+        return
+    if len(operands) == 1 and result.ndim:
+        result._base = source._base if source._is_view else weakref.ref(source)
+    if source._logits is not None:
+        result._logits = apply(op, (source._logits, *operands[1:]), settings)
+
+
+class Tensor(ArrayMethods):
+    """An array that records the ops applied to it, so that `backward` can find gradients.
+
+    `data` is copied. Integers become float64 if `requires_grad` is set. `name` labels the tensor
+    in errors, pictures and equations.
+    """
+
+    __slots__ = ("__weakref__", "_base", "_grad", "_logits", "_node", "_value")
+
+    _value: Array
+    _node: Node | None  # made only when needed
+    _grad: Tensor | None
+    _base: weakref.ref[Tensor] | None
+    _logits: Tensor | None
+
+    _apply = staticmethod(apply)
+
+    def __init__(
+        self,
+        data: Array,
+        requires_grad: bool = False,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        value = real_array(data, dtype)
+        if requires_grad and dtype is None and value.dtype.kind != "f":
+            value = value.astype(np.float64)
+        self._value = value
+        self._node = self._grad = self._base = self._logits = None
+        self._new_leaf(requires_grad).name = name
+
+    # The graph
+
+    def _new_leaf(self, requires_grad: bool = False) -> Node:
+        if requires_grad and self.dtype.kind != "f":
+            raise TypeError(
+                f"A tensor of {self.dtype} has no gradient. Use a floating-point dtype."
+            )
+        return self._move_to(Node(self._value, bool(requires_grad)))
+
+    def _move_to(self, node: Node) -> Node:
+        node.owner, node.name = weakref.ref(self), self.name
+        self._node = node
+        return node
+
+    @property
+    def name(self) -> str | None:
+        """The label given by `name=` or `named`."""
+        return self._node and self._node.name  # type: ignore[return-value]
+
+    @name.setter
+    def name(self, name: str | None) -> None:
+        (self._node or self._new_leaf()).name = name
+
+    def named(self, name: str) -> Self:
+        """Labels this tensor and returns it."""
+        self.name = name
+        return self
+
+    @property
+    def requires_grad(self) -> bool:
+        """Whether `backward` finds a gradient for this tensor."""
+        return self._node is not None and self._node.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, wanted: bool) -> None:
+        if not self.is_leaf and not wanted:
+            raise ValueError("This tensor is the result of recorded ops. Use .detach() instead.")
+        if bool(wanted) != self.requires_grad:
+            hooks = self._node.hooks if self._node else None
+            self._new_leaf(wanted).hooks = hooks
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets `requires_grad` and returns this tensor."""
+        self.requires_grad = requires_grad
+        return self
+
+    @property
+    def is_leaf(self) -> bool:
+        """Whether the graph starts here."""
+        return self._node is None or self._node.op is None
+
+    @property
+    def _is_live(self) -> bool:
+        """Whether a gradient could still flow back through this tensor."""
+        node = self._node
+        return bool(node and node.requires_grad and not node.released and mode.get().recording)
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients from each `backward` so far. Set it to None to start afresh."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Array) -> None:
+        self._grad = None if grad is None else wrap(self._fitting(grad, ".grad")._value)
+
+    def _fitting(self, grad: Array, role: str) -> Tensor:
+        return as_gradient(grad, self.shape, self.dtype, role)
+
+    def backward(self, gradient: Array = None, retain_graph: bool = False) -> None:
+        """Adds d(self)/dt to `t.grad` for each tensor t that leads here and is still held.
+
+        A tensor with several elements needs `gradient`, the gradient of the cost with respect to
+        it. The graph's arrays are released afterwards, unless `retain_graph` is set.
+        """
+        if self._node is None or not self._node.requires_grad:
+            raise RuntimeError(
+                "This tensor depends on nothing with requires_grad=True, or was made under "
+                "no_grad or from detached values, so there is no gradient to find."
+            )
+        if gradient is not None:
+            seed = self._fitting(gradient, "backward's gradient")._value
+        elif self.size == 1:
+            seed = np.ones(self.shape, self.dtype) if self.ndim else self.dtype.type(1)
+        else:
+            raise ValueError(
+                f"backward() needs a single number, but this tensor has shape {self.shape}. "
+                "Take its .sum() or .mean(), or pass gradient=."
+            )
+        nodes = ancestry([self._node])
+        # A tensor's `owner` is alive just as long as the user holds it.
+        held = {node: t for node in nodes if (t := node.owner()) is not None and t.requires_grad}
+        for node, grad in gradients(nodes, [(self._node, wrap(seed))], held).items():
+            tensor = held[node]
+            tensor._grad = grad if tensor._grad is None else tensor._grad + grad
+        if not retain_graph:
+            release(nodes)
+
+    def register_hook(self, hook: Callable[[Tensor], Array]) -> HookHandle:
+        """Calls `hook(gradient)` in each backward pass. What it returns replaces the gradient."""
+        if self._node is None or not self._node.requires_grad:
+            raise RuntimeError("This tensor gets no gradient, so a hook on it would never run.")
+        shape, dtype = self.shape, self.dtype
+
+        def run(g: Array) -> Array:
+            lifted = isinstance(g, Tensor)
+            shown = wrap(g._value, g._node) if lifted else wrap(g)
+            result = hook(shown)
+            result = as_gradient(
+                shown if result is None else result, shape, dtype, "A hook's result"
+            )
+            if lifted:
+                return g if result._value is g._value and result._node is g._node else result
+            return result._value
+
+        self._node.hooks = self._node.hooks or []
+        self._node.hooks.append(run)
+        return HookHandle(self._node.hooks, run)
+
+    def detach(self) -> Tensor:
+        """The same values, with no gradient flowing back through them."""
+        return apply(shapes.detach, (self,))
+
+    # Values on their way out
+
+    def _read(self, how: str) -> Array:
+        if (observer := mode.get().observer) is not None:
+            observer.read(self, how)
+        return self._value
+
+    def numpy(self) -> NDArray[Any]:
+        """The values as a read-only array, outside the graph."""
+        view: NDArray[Any] = np.asarray(self._read(".numpy()")).view()
+        view.flags.writeable = False
+        return view
+
+    def item(self) -> Any:
+        """The only element, as a Python number."""
+        if self._value.size != 1:
+            raise ValueError(f"Shape {self.shape} is not a single number. Use .numpy().")
+        return self._read(".item()").item()
+
+    def tolist(self) -> Any:
+        """The values as nested Python lists."""
+        return self._read(".tolist()").tolist()
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if self._is_live:
+            raise GraphCutError("Converting to an array")
+        return np.array(self.numpy(), dtype, copy=copy)
+
+    def __float__(self) -> float:
+        if self._is_live:
+            raise GraphCutError("Converting to a float")
+        return float(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __index__(self) -> int:
+        if self.ndim or self.dtype.kind not in "iu":
+            raise TypeError(f"A {self.dtype} tensor of shape {self.shape} is not an index.")
+        return int(self.item())
+
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def __bool__(self) -> bool:
+        return bool(self._read("bool()"))
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def __repr__(self) -> str:
+        start = f"{type(self).__name__}("
+        parts = [np.array2string(np.asarray(self._read("repr()")), separator=", ", prefix=start)]
+        parts += [f"shape={self.shape}"] * (self.size == 0 and self.ndim > 1)
+        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, np.bool_))
+        parts += ["requires_grad=True"] * self.requires_grad
+        parts += [f"name={self.name!r}"] * (self.name is not None)
+        return f"{start}{', '.join(parts)})"
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        if self._is_live and not self.is_leaf:
+            raise GraphCutError("Copying or pickling")
+        leaf = self.requires_grad and self.is_leaf
+        return self.numpy(), leaf, self.name, self._grad, getattr(self, "__dict__", {})
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        value, requires_grad, name, grad, attributes = state
+        Tensor.__init__(self, value, requires_grad, name=name)
+        self.grad = grad
+        getattr(self, "__dict__", {}).update(attributes)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return numpy_api.call_ufunc(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_api.call_function(function, args, kwargs)
+
+    # Writes. Each gives this Tensor a new array; nodes already recorded keep the old one.
+
+    @property
+    def data(self) -> Tensor:
+        """The values outside the graph. Writing to them updates this tensor, unrecorded."""
+        return _Data(self)
+
+    @data.setter
+    def data(self, data: Array) -> None:
+        value = data._value if isinstance(data, Tensor) else real_array(data)
+        if self.requires_grad and value.dtype.kind != "f":
+            value = value.astype(self.dtype)
+        self._update(value)
+
+    def _update(self, value: Array) -> None:
+        """Takes a new value and stays the same variable, as a parameter does in a step."""
+        old, node = self._value, self._node
+        self._value, self._logits = value, None
+        if node is None:
+            return
+        if not node.requires_grad:
+            self._new_leaf()
+        elif value.shape != old.shape or value.dtype != old.dtype:
+            node.owner, self._grad = nobody, None
+            self._new_leaf(True).hooks = node.hooks
+
+    def _become(self, result: Tensor, other: Array) -> Self:
+        """Finishes a write, whose new value `result` was computed from `other`."""
+        if result.shape != self.shape:
+            raise ValueError(
+                f"An in-place op cannot turn {mistakes.describe(self)} into shape {result.shape}. "
+                "Write x = x + y in place of x += y."
+            )
+        if result.dtype != self.dtype:
+            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
+                raise TypeError(
+                    f"An in-place op cannot store {result.dtype} in a tensor of {self.dtype}. "
+                    "Start from floats, or write x = x + y in place of x += y."
+                )
+            result = result.astype(self.dtype)
+        brings_graph = isinstance(other, Tensor) and other.requires_grad
+        if result._node and result.requires_grad and (brings_graph or not self.is_leaf):
+            if self._node is not None:
+                self._node.owner = nobody
+            self._move_to(result._node)
+            self._value, self._grad, self._logits = result._value, None, None
+        else:
+            self._update(result._value)
+        return self
+
+    @property
+    def _is_view(self) -> bool:
+        return self._base is not None and self._base() is not None
+
+    def _in_place(self, op: Op, other: Array) -> Self:
+        if self._is_view and not mistakes.stores_back(sys._getframe(2)):
+            raise mistakes.write_through_view()
+        return self._become(apply(op, (self, other)), other)
+
+    def __setitem__(self, where: Any, values: Array) -> None:
+        if self._is_view:
+            raise mistakes.write_through_view()
+        if self.dtype.kind != "f" and isinstance(values, Tensor) and values._is_live:
+            raise GraphCutError(f"Writing into a tensor of {self.dtype}")
+        key, arrays = indexing.split_index(where)
+        operands = (self, values, *arrays)
+        if not self._can_overwrite(values):
+            self._become(apply(indexing.put, operands, {"key": key}), values)
+            return
+        result = apply(_OVERWRITE, operands, {"key": key})
+        if result._node is not None and result.requires_grad:
+            result._node.op, result._node.out = indexing.put, shapes.blank(self.shape, self.dtype)
+        self._become(result, values)
+
+    def _can_overwrite(self, values: Array) -> bool:
+        """Whether nothing else can see this tensor's array, so that a write need not copy it."""
+        recording, _, observer, _ = mode.get()
+        needs_graph = self.requires_grad or getattr(values, "requires_grad", False)
+        return (
+            observer is None
+            and not (recording and needs_graph and self.is_leaf)  # the node would save the array
+            and type(self._value) is np.ndarray
+            and self._value.flags.owndata
+            and _references(self) == _UNSHARED
+        )
+
+    def zero_(self) -> Self:
+        """Sets every element to zero, unrecorded, as in `w.grad.zero_()`."""
+        if self._is_view:
+            raise mistakes.write_through_view()
+        self._update(np.zeros(self.shape, self.dtype))
+        return self
+
+
+class _Data(Tensor):
+    """What `.data` returns: a tensor outside the graph, whose writes reach the original."""
+
+    __slots__ = ("_of",)
+
+    def __init__(self, of: Tensor) -> None:
+        self._of = of
+        self._value = of._value
+        self._node = self._grad = self._base = self._logits = None
+
+    def _update(self, value: Array) -> None:
+        self._value = value
+        self._of._update(value)
+
+    def _become(self, result: Tensor, other: Array) -> Self:
+        return super()._become(wrap(result._value), None)
+
+    def __repr__(self) -> str:
+        return repr(wrap(self._value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.numpy(),)
+
+
+class HookHandle(NamedTuple):
+    """What `register_hook` returns."""
+
+    hooks: list[Callable[[Array], Array]]
+    hook: Callable[[Array], Array]
+
+    def remove(self) -> None:
+        if self.hook in self.hooks:
+            self.hooks.remove(self.hook)
+
+
+def _references(tensor: Tensor) -> int:
+    return sys.getrefcount(tensor._value)
+
+
+_UNSHARED = _references(wrap(np.zeros(1)))
+_OVERWRITE = Op("put", indexing.overwrite, *indexing.put.rules, variadic=True, forgets=True)
+
+
+def as_tensor(x: Array) -> Tensor:
+    """`x` itself if it is a Tensor, or else a copy of it in one."""
+    return x if isinstance(x, Tensor) else Tensor(x)
+
+
+def as_gradient(grad: Array, shape: Shape, dtype: np.dtype[Any], role: str) -> Tensor:
+    """A gradient from the user, checked against the shape that it must have."""
+    grad = as_tensor(grad)
+    if grad.shape != shape:
+        raise ValueError(f"{role} must have the tensor's shape {shape}, not {grad.shape}.")
+    return grad if grad.dtype == dtype else grad.astype(dtype)
+
+
+def gradients(
+    nodes: Sequence[Node],
+    seeds: Sequence[tuple[Node, Tensor]],
+    wanted: Collection[Node],
+    record: bool = False,
+    used: Sequence[Array] | None = None,
+) -> dict[Node, Tensor]:
+    """The gradients of the `wanted` nodes. With `record`, they can be differentiated in turn.
+
+    `used` holds, for each seed, a mask of the only elements that count.
+    """
+
+    def start(lifted: bool) -> list[tuple[Node, Array]]:
+        plain = [(node, seed if lifted else seed._value) for node, seed in seeds]
+        if used is None:
+            return plain
+        return [(n, Selected(g, mask)) for (n, g), mask in zip(plain, used, strict=True)]
+
+    found: dict[Node, Tensor] = {}
+    with np.errstate(all="ignore"):  # a fault that reaches a result is traced to its origin below
+        if record or mode.get().observer is not None:
+            with switched(recording=record):
+                for node, g, _ in sweep(nodes, start(True), wanted, lift=wrap):
+                    g = (
+                        wrap(g._value, g._node if record else None)
+                        if isinstance(g, Tensor)
+                        else wrap(g)
+                    )
+                    found[node] = found[node] + g if node in found else g
+        else:
+            for node, g, _ in sweep(nodes, start(False), wanted):
+                found[node] = wrap(found[node]._value + g if node in found else g)
+        results = [node.out for node, _ in seeds if node.op is not None and not node.shape]
+        results += [g._value for node, g in found.items() if node.op is None]
+        anomalies.check_backward(nodes, start(False), results)
+    return found
