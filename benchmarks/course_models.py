@@ -62,6 +62,7 @@ class Network:
         layers = list(zip(parameters[::2], parameters[1::2], strict=True))
         tanh, m = self.activation == "tanh", self.examples
 
+        @np.errstate(all="ignore")  # the cost is log(0) once the random labels are learnt
         def step():
             inputs = [X]
             for W, b in layers[:-1]:

@@ -49,6 +49,7 @@ def warn(message: str, line: tuple[str, int] | None = None, topic: Hashable = No
     line, topic = line or user_line(), topic or message
     shown = _shown.get((line, topic), {})
     # Python's registry is keyed by text, beside a "version" that resets it when filters change.
+    registry: dict[Any, Any]
     registry = {key if key == "version" else (message, *key[1:]): shown[key] for key in shown}
     warnings.warn_explicit(message, RuntimeWarning, *line, registry=registry)
     _shown[line, topic] = registry

@@ -102,7 +102,7 @@ def _stand_in(node: Node) -> Array:
 def _restored(
     nodes: Sequence[Node], cost: Tensor
 ) -> tuple[dict[Node, Node], dict[Node, Array], bool]:
-    """A twin of each node with its arrays in place, each node's value, and whether they are true."""
+    """A twin of each node with its arrays in place, each node's value, and if they are true."""
     known = {node: v for kept in last_inputs.values() for node, v in kept.items()}
     for node in nodes:
         for parent, value in zip(node.inputs, node.values or (), strict=False):
