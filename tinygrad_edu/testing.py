@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 import numpy as np
@@ -43,9 +44,8 @@ def arrays(
         shape = draw(shape)
     size = math.prod(shape)
     # Hypothesis likes to repeat a number. Two arrays with one seed would tie everywhere.
-    drawn_so_far = draw(st.shared(st.builds(list), key="tinygrad_edu.testing.arrays"))
-    drawn_so_far.append(draw(st.integers(0, 2**16)))
-    rng = np.random.default_rng(drawn_so_far)
+    counter = draw(st.shared(st.builds(itertools.count), key="tinygrad_edu.testing.arrays"))
+    rng = np.random.default_rng([next(counter), draw(st.integers(0, 2**16))])
     cells = 2 * max(size, 4)  # even, so that the middle of the range, often 0, is in no cell
     places = rng.permutation(cells)[:size] + rng.uniform(0.1, 0.9, size)
     return np.asarray(low + (high - low) * places / cells).reshape(shape)
