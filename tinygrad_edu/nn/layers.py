@@ -1,0 +1,138 @@
+"""The simplest layers, each as a function and as a module."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from tinygrad_edu.creation import Type, rand
+from tinygrad_edu.nn import init
+from tinygrad_edu.nn.module import Module, Parameter
+from tinygrad_edu.op import Array, Shape, operand
+from tinygrad_edu.ops import linear as fused
+from tinygrad_edu.ops.shape import reshape
+
+
+def new_parameter(shape: Shape, dtype: Type) -> Parameter:
+    """Zeros, for `reset_parameters` to fill."""
+    if not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
+        raise ValueError(f"A layer's sizes must be whole numbers, but its weight would be {shape}.")
+    return Parameter(np.zeros(shape, dtype), dtype=dtype)
+
+
+class Weighted(Module):
+    """A layer with a weight, and perhaps a bias, drawn uniformly within ±1/√fan_in."""
+
+    def __init__(self, shape: Shape, bias: bool, dtype: Type) -> None:
+        self.weight = new_parameter(shape, dtype)
+        self.bias = new_parameter(shape[:1], dtype) if bias else None
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the initial values afresh."""
+        bound = max(math.prod(self.weight.shape[1:]), 1) ** -0.5
+        init.uniform_(self.weight, -bound, bound)
+        if self.bias is not None:
+            init.uniform_(self.bias, -bound, bound)
+
+
+def linear(input: Array, weight: Array, bias: Array = None) -> Array:
+    """input @ weight.T + bias, with a weight of shape (out_features, in_features)."""
+    if bias is None:
+        return fused.linear(operand(input), operand(weight))
+    return fused.linear(operand(input), operand(weight), operand(bias))
+
+
+class Linear(Weighted):
+    """A fully connected layer, from (..., in_features) to (..., out_features)."""
+
+    def __init__(
+        self, in_features: int, out_features: int, bias: bool = True, *, dtype: Type = None
+    ) -> None:
+        self.in_features, self.out_features = in_features, out_features
+        super().__init__((out_features, in_features), bias, dtype)
+
+    def forward(self, input: Array) -> Array:
+        return linear(input, self.weight, self.bias)
+
+
+def checked_probability(p: float) -> float:
+    if not 0 <= p <= 1:
+        raise ValueError(f"The dropout probability must lie between 0 and 1, not {p}.")
+    return float(p)
+
+
+def _dropped(input: Array, p: float, training: bool, mask_shape: Shape) -> Array:
+    if not (p := checked_probability(p)) or not training:
+        return input
+    kept = rand(mask_shape, dtype=np.float32) >= p
+    return input * (kept * np.result_type(input.dtype, 1.0).type(1 / (1 - p) if p < 1 else 0))
+
+
+def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+    """Zeroes each element with probability `p`, and scales the rest by 1 / (1 − p)."""
+    return _dropped(input := operand(input), p, training, input.shape)
+
+
+def dropout2d(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+    """Dropout of whole channels of (N, C, H, W)."""
+    input = operand(input)
+    return _dropped(input, p, training, input.shape[:2] + (1,) * (input.ndim - 2))
+
+
+class Dropout(Module):
+    """`F.dropout` while training, and nothing after `eval()`."""
+
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        self.p = checked_probability(p)
+
+    def forward(self, input: Array) -> Array:
+        return dropout(input, self.p, self.training)
+
+
+class Dropout2d(Dropout):
+    """`F.dropout2d` while training, and nothing after `eval()`."""
+
+    def forward(self, input: Array) -> Array:
+        return dropout2d(input, self.p, self.training)
+
+
+class Identity(Module):
+    """Returns its input. It takes any arguments, so that it can stand in for another layer."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        pass
+
+    def forward(self, input: Array) -> Array:
+        return input
+
+
+class Flatten(Module):
+    """Runs the axes from `start_dim` to `end_dim` together: by default, all but the batch."""
+
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self.start_dim, self.end_dim = start_dim, end_dim
+
+    def forward(self, input: Array) -> Array:
+        shape = np.shape(input)
+        start, end = (normalize_axis_index(i, len(shape)) for i in (self.start_dim, self.end_dim))
+        if start > end:
+            raise ValueError(f"Flatten's start_dim comes after its end_dim in shape {shape}.")
+        return reshape(
+            input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
+        )
+
+
+class Unflatten(Module):
+    """Splits the axis `dim` into the shape `unflattened_size`."""
+
+    def __init__(self, dim: int, unflattened_size: Shape) -> None:
+        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
+
+    def forward(self, input: Array) -> Array:
+        shape = np.shape(input)
+        axis = normalize_axis_index(self.dim, len(shape))
+        return reshape(input, (*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))

@@ -1,0 +1,366 @@
+"""Module: an object with a `forward`, whose parameters are found by reading its attributes."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tinygrad_edu.callers import warn
+from tinygrad_edu.graph import Mode, Scope, mode
+from tinygrad_edu.mistakes import real_array
+from tinygrad_edu.op import Array
+from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor, wrap
+
+
+class Parameter(Tensor):
+    """A Tensor that a Module trains. `data` is copied, and its graph is left behind."""
+
+    def __init__(
+        self,
+        data: Array,
+        requires_grad: bool = True,
+        dtype: DTypeLike | None = None,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(_values(data), requires_grad, dtype, name)
+
+
+def _values(data: Array) -> Array:
+    return data.numpy() if isinstance(data, Tensor) else data
+
+
+class IncompatibleKeys(NamedTuple):
+    """What `load_state_dict(..., strict=False)` left out."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Module:
+    """The base class of layers and models. Set attributes in `__init__`, and define `forward`.
+
+    Parameters and modules count wherever an attribute holds them: directly, or in lists, tuples
+    and dicts, where they are named as in a ModuleList or ModuleDict.
+    """
+
+    # Defaults on the class, so that a subclass works even if it forgets super().__init__().
+    training: bool = True
+    _buffer_is_saved: Mapping[str, bool] = {}
+    _hooks_before: list[Callable[..., Any]] | None = None
+    _hooks_after: list[Callable[..., Any]] | None = None
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the module itself to run it."""
+        raise NotImplementedError(f"{type(self).__name__} has no forward method to call.")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        recording, strict, observer, scope = mode.get()
+        token = mode.set(tuple.__new__(Mode, (recording, strict, observer, Scope(self, scope))))
+        try:
+            for hook in tuple(self._hooks_before or ()):
+                if (changed := hook(self, args)) is not None:
+                    args = changed if isinstance(changed, tuple) else (changed,)
+            out = self.forward(*args, **kwargs)
+            for hook in tuple(self._hooks_after or ()):
+                if (changed := hook(self, args, out)) is not None:
+                    out = changed
+            return out
+        finally:
+            mode.reset(token)
+
+    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Calls `hook(module, args)` before each call. What it returns replaces the arguments."""
+        vars(self).setdefault("_hooks_before", []).append(hook)
+        return HookHandle(vars(self)["_hooks_before"], hook)
+
+    def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
+        """Calls `hook(module, args, out)` after each call. What it returns replaces `out`."""
+        vars(self).setdefault("_hooks_after", []).append(hook)
+        return HookHandle(vars(self)["_hooks_after"], hook)
+
+    # Adding members
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if value is not None and not isinstance(value, Parameter):
+            if isinstance(vars(self).get(name), Parameter):
+                raise TypeError(
+                    f"{type(self).__name__}.{name} is a Parameter, and a {type(value).__name__} in "
+                    f"its place would not be trained. To change its values, write "
+                    f".{name}.data = values; to replace it, assign an nn.Parameter."
+                )
+            if name in self._buffer_is_saved:
+                value = as_tensor(value)
+        object.__setattr__(self, name, value)
+
+    def __getattr__(self, name: str) -> Any:
+        # Defined so that type checkers accept members added by name, such as buffers.
+        return object.__getattribute__(self, name)
+
+    def _add(self, name: str, value: Any, kind: type) -> None:
+        if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
+            raise KeyError(f"{name!r} cannot name a member: use a string with no dot, not in use.")
+        if value is not None and not isinstance(value, kind):
+            raise TypeError(f"{name} must be an nn.{kind.__name__}, not {type(value).__name__}.")
+        setattr(self, name, value)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Sets the attribute `name` to a module."""
+        self._add(name, module, Module)
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Sets the attribute `name` to a parameter."""
+        self._add(name, param, Parameter)
+
+    def register_buffer(self, name: str, tensor: Array, persistent: bool = True) -> None:
+        """Adds state that is not trained. It is in `state_dict` if `persistent`."""
+        self._add(name, None if tensor is None else as_tensor(tensor), Tensor)
+        self._buffer_is_saved = {**self._buffer_is_saved, name: persistent}
+
+    # Finding members
+
+    def _attributes(self) -> Iterable[tuple[Any, Any]]:
+        return vars(self).items()
+
+    def _members(self) -> list[tuple[str, Any]]:
+        """This module's own parameters and children, by name."""
+        return _members_in(self._attributes(), "", ())
+
+    def _tree(
+        self, path: str = "", above: tuple[int, ...] = ()
+    ) -> Iterator[tuple[str, Module, list[tuple[str, Any]]]]:
+        """(path, module, members) for this module and all below it. Shared ones come repeatedly."""
+        above, members = (*above, id(self)), self._members()
+        yield path, self, members
+        for name, member in members:
+            if isinstance(member, Module) and id(member) not in above:
+                yield from member._tree(_joined(path, name), above)
+
+    def _own_buffers(self) -> list[tuple[str, Tensor]]:
+        found = [(name, vars(self).get(name)) for name in self._buffer_is_saved]
+        return [(name, tensor) for name, tensor in found if tensor is not None]
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly inside this one, with their names."""
+        return _once((name, x) for name, x in self._members() if isinstance(x, Module))
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly inside this one."""
+        return (module for _, module in self.named_children())
+
+    def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with their dotted paths."""
+        return _once((path, module) for path, module, _ in self._tree(prefix))
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all below it."""
+        return (module for _, module in self.named_modules())
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """Each parameter once, with its dotted path."""
+        return _once(
+            (_joined(path, name), member)
+            for path, module, members in self._tree(prefix)
+            if recurse or module is self
+            for name, member in members
+            if isinstance(member, Parameter)
+        )
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """Each parameter once."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+        """Each buffer once, with its dotted path."""
+        return _once(
+            (_joined(path, name), buffer)
+            for path, module, _ in self._tree(prefix)
+            if recurse or module is self
+            for name, buffer in module._own_buffers()
+        )
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """Each buffer once."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    # Changing all members at once
+
+    def train(self, mode: bool = True) -> Self:
+        """Turns dropout and the updating of batch statistics on or off, here and below."""
+        if not isinstance(mode, bool):
+            raise TypeError("train() only sets a mode, True or False. It runs no training loop.")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """The same as `train(False)`."""
+        return self.train(False)
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Calls `fn` on every module below this one, and then on this one."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Clears every parameter's gradient."""
+        for parameter in self.parameters():
+            if set_to_none or parameter.grad is None:
+                parameter.grad = None
+            else:
+                parameter.grad.zero_()
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad = requires_grad
+        return self
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Converts the floating-point parameters, gradients and buffers, in place."""
+        if np.dtype(dtype).kind != "f":
+            raise TypeError(f"A module needs a floating-point dtype, not {np.dtype(dtype)}.")
+        for tensor in (*self.parameters(), *self.buffers()):
+            if tensor.dtype.kind == "f":
+                grad = tensor.grad
+                tensor.data = tensor.data.astype(dtype)
+                tensor.grad = grad
+        return self
+
+    # Saving and loading
+
+    def _state(self) -> dict[str, Tensor]:
+        state = {}
+        for path, module, members in self._tree():
+            saved = [(name, x) for name, x in members if isinstance(x, Parameter)]
+            saved += [pair for pair in module._own_buffers() if module._buffer_is_saved[pair[0]]]
+            state.update({_joined(path, name): tensor for name, tensor in saved})
+        return state
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The parameters and buffers by name, as they are now. Training on leaves them alone."""
+        return {name: tensor.detach() for name, tensor in self._state().items()}
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Array], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Copies values in, from Tensors, arrays or PyTorch's tensors: all of them, or none.
+
+        Unless `strict`, keys may be missing or left over. Shapes must always match.
+        """
+        if not isinstance(state_dict, Mapping):
+            raise TypeError(
+                f"load_state_dict needs a dict such as model.state_dict() or tg.load(path) gives, "
+                f"not {type(state_dict).__name__}."
+            )
+        own = self._state()
+        keys = IncompatibleKeys(
+            [key for key in own if key not in state_dict],
+            [key for key in state_dict if key not in own],
+        )
+        problems = [
+            f"{kind} keys: {', '.join(map(str, names))}"
+            for kind, names in zip(("missing", "unexpected"), keys, strict=True)
+            if names and strict
+        ]
+        values = {}
+        for key in (key for key in own if key in state_dict):
+            try:
+                values[key] = value = real_array(_values(state_dict[key]), copy=None)
+            except (TypeError, ValueError):
+                problems.append(f"{key} is not an array of real numbers")
+                continue
+            if value.shape != own[key].shape:
+                problems.append(f"{key} has shape {value.shape}, but needs {own[key].shape}")
+        if problems:
+            heading = f"This state does not fit {type(self).__name__}, so nothing was loaded:"
+            raise RuntimeError("\n  ".join([heading, *problems]))
+        converted = {key: value.astype(own[key].dtype) for key, value in values.items()}
+        for key, value in converted.items():
+            own[key].data = wrap(value)
+        return keys
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings to print: the constructor's arguments, where not the default."""
+        shown = []
+        for name, argument in inspect.signature(type(self)).parameters.items():
+            value = vars(self).get(name, argument.default)
+            if value is None and argument.default is True:  # as with bias=False
+                value = False
+            plain = isinstance(value, int | float | str | tuple)
+            if plain and not _members_in([(name, value)], "", ()):
+                repeated = isinstance(value, tuple) and all(n == argument.default for n in value)
+                shown += [f"{name}={value!r}"] * (value != argument.default and not repeated)
+        return ", ".join(shown)
+
+    def _describe(self, above: tuple[int, ...]) -> str:
+        above = (*above, id(self))
+        lines = [
+            f"({name}): {child._describe(above)}"
+            for name, child in self._members()
+            if isinstance(child, Module) and id(child) not in above
+        ]
+        inside = self.extra_repr()
+        if lines:
+            inside = "\n" + textwrap.indent("\n".join(filter(None, [inside, *lines])), "  ") + "\n"
+        count = sum(p.size for p in self.parameters())
+        frozen = sum(p.size for p in self.parameters() if not p.requires_grad)
+        note = f"  # {count:,} parameter{'s' * (count > 1)}" + f", {frozen:,} frozen" * (frozen > 0)
+        return f"{type(self).__name__}({inside})" + note * (count > 0)
+
+    def __repr__(self) -> str:
+        return self._describe(())
+
+
+_MEMBERS = (Module, Parameter)
+_HOLDERS = (list, tuple, dict, deque, set, frozenset)
+
+
+def _members_in(
+    items: Iterable[tuple[Any, Any]], path: str, above: tuple[int, ...]
+) -> list[tuple[str, Any]]:
+    """The parameters and modules among `items`, however deep in plain containers."""
+    found: list[tuple[str, Any]] = []
+    for key, value in items:
+        if isinstance(value, _MEMBERS):
+            found.append((_joined(path, str(key)), value))
+        elif isinstance(value, _HOLDERS) and id(value) not in above:
+            kinds = set(map(type, value.values() if isinstance(value, dict) else value))
+            if not any(issubclass(kind, _MEMBERS + _HOLDERS) for kind in kinds):
+                continue  # a long list of numbers or words is passed over at C speed
+            name = _joined(path, str(key))
+            inner = value.items() if isinstance(value, dict) else enumerate(value)
+            members = _members_in(inner, name, (*above, id(value)))
+            if members and isinstance(value, set | frozenset):
+                raise TypeError(f"{name} is a set, whose layers have no order. Use a list.")
+            found += members
+        elif type(value) is Tensor and value.requires_grad and value.is_leaf:
+            warn(
+                f"{_joined(path, str(key))} needs a gradient but is a plain Tensor, so it is not "
+                "among the module's parameters. To train it, make it an nn.Parameter."
+            )
+    return found
+
+
+def _joined(path: str, name: str) -> str:
+    return f"{path}.{name}" if path else name
+
+
+def _once(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """Each object under the first of its names."""
+    first: dict[int, tuple[str, Any]] = {}
+    for name, value in named:
+        first.setdefault(id(value), (name, value))
+    return iter(first.values())

@@ -1,0 +1,32 @@
+"""The fully connected layer as one op."""
+
+import numpy as np
+
+from tinygrad_edu.op import Array, Op
+from tinygrad_edu.ops.products import matmul, rows
+
+
+def add_into(fresh: Array, other: Array) -> Array:
+    """`fresh + other`, reusing the memory of `fresh` unless the sum needs a wider type."""
+    return np.add(fresh, other, out=fresh if fresh.dtype == other.dtype else None)
+
+
+def _linear(x: Array, weight: Array, *bias: Array) -> Array:
+    if weight.ndim != 2 or x.shape[-1:] != weight.shape[1:]:
+        raise ValueError(
+            "the weight must be (out_features, in_features), and the input's last axis must have "
+            "length in_features; examples go in rows, so flatten or transpose the input"
+        )
+    out = matmul.forward(x, weight.T)
+    return add_into(out, *bias) if bias else out
+
+
+linear = Op(
+    "linear",
+    _linear,
+    lambda g, out, x, weight, *bias: matmul(g, weight),
+    lambda g, out, x, weight, *bias: matmul(rows(g).T, rows(x)),
+    lambda g, out, x, weight, bias: g,
+    variadic=True,
+    doc="x Wᵀ + b, along the last axis of x. The bias may be left out.",
+)
