@@ -131,7 +131,7 @@ def test_numpy_table_holds_only_functions_meant_as_numpys():
     ],
 )
 def test_a_planted_wrong_rule_is_caught(monkeypatch, name, op, rules):
-    monkeypatch.setattr(op, "rules", rules)
+    monkeypatch.setattr(op, "indexed_rules", list(enumerate(rules)))
 
     @settings(phases=[Phase.generate], report_multiple_bugs=False)
     @given(CASES[op.name])

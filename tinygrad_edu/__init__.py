@@ -44,7 +44,7 @@ from tinygrad_edu.transforms import grad, hessian, jacobian, jvp, value_and_grad
 if TYPE_CHECKING:
     from tinygrad_edu import data, nn, optim
     from tinygrad_edu.checking import gradcheck
-    from tinygrad_edu.checkpoint import load, save
+    from tinygrad_edu.checkpoint import get_rng_state, load, save, set_rng_state
     from tinygrad_edu.compiler import jit
     from tinygrad_edu.drawing import draw
     from tinygrad_edu.equations import explain
@@ -53,7 +53,8 @@ else:
     _PACKAGES = ("data", "nn", "optim", "testing")
     _HOMES = {
         "draw": "drawing", "explain": "equations", "gradcheck": "checking", "jit": "compiler",
-        "load": "checkpoint", "save": "checkpoint",
+        "load": "checkpoint", "save": "checkpoint", "get_rng_state": "checkpoint",
+        "set_rng_state": "checkpoint",
     }
 
     def __getattr__(name):
@@ -67,6 +68,7 @@ else:
         return __all__
 
 __all__ = [
+    "get_rng_state", "set_rng_state",
     "Tensor", "abs", "add", "all", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh",
     "arctan", "arctan2", "arctanh", "argmax", "argmin", "argsort", "array", "array_split", "astype",
     "atleast_1d", "atleast_2d", "broadcast_to", "ceil", "clip", "column_stack", "concatenate",

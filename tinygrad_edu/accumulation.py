@@ -17,7 +17,7 @@ def fit(grad: Array, node: Node) -> Array:
     """`grad` in the node's shape and dtype."""
     if grad.shape != node.shape:
         grad = sum_to(grad, shape=node.shape)
-    return grad if grad.dtype == node.dtype else cast(grad, dtype=node.dtype)
+    return grad if grad.dtype is node.dtype else cast(grad, dtype=node.dtype)
 
 
 def masked(op: Op, piece: Array, g: Array, mask: Array, routed: Array) -> Array:

@@ -2,7 +2,7 @@
 
 import linecache
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextvars import Context, ContextVar
 
 import numpy as np
@@ -72,12 +72,8 @@ def check_forward(op: Op, values: Sequence[Array], out: Array, kind: str | None)
         warn(_advised(f"{kind} in {op.name}.", op))
 
 
-def check_backward(
-    nodes: Sequence[Node], seeds: Sequence[tuple[Node, Array]], results: Iterable[Array]
-) -> None:
-    """If the cost or a gradient in `results` holds NaN or inf, reports where that began."""
-    if all(map(is_finite, results)):
-        return
+def report_origin(nodes: Sequence[Node], seeds: Sequence[tuple[Node, Array]]) -> None:
+    """Says where the NaN or inf in the cost, or else in a gradient, began."""
     grads, used = {}, {}
     for node, g, mask in sweep(nodes, seeds, set(nodes), hooks=False):
         grads[node], used[node] = g, True if mask is None else mask

@@ -83,9 +83,10 @@ def contributions(
 
     pieces = []
     if op.joint is None:
-        for parent, rule in zip(node.inputs, op.rules):  # noqa: B905 - index arrays have no rule
-            if parent in needed and rule is not None:
-                pieces.append((parent, rule(g, out, *values, **settings)))
+        inputs = node.inputs
+        for i, rule in op.indexed_rules:
+            if inputs[i] in needed:
+                pieces.append((inputs[i], rule(g, out, *values, **settings)))
     else:
         needs = [parent in needed for parent in node.inputs]
         results = op.joint(needs, g, out, *values, **settings)
@@ -115,19 +116,22 @@ def _take_shortcut(
     shortcut: Shortcut, node: Node, wanted: Container[Node], lift: Lift | None
 ) -> Generator[Found, None, tuple[Node, Array]]:
     """Jumps over a sigmoid, and shows the tensors jumped over their gradients on the way."""
-    path = [node.inputs[0]]
-    while path[-1].op.view:
-        path.append(path[-1].inputs[0])
-    if any(skipped.hooks for skipped in path):  # a hook may change what passes through
-        return path[0], shortcut.grad()
-    if any(skipped in wanted for skipped in path):
-        g = shortcut.grad()
+    path = [skipped := node.inputs[0]]
+    while skipped.op.view:
+        path.append(skipped := skipped.inputs[0])
+    watched = False
+    for skipped in path:
+        if skipped.hooks:  # a hook may change what passes through
+            return path[0], shortcut.grad()
+        watched = watched or skipped in wanted
+    if watched:
+        grads: dict[Node, Array] = dict.fromkeys(path)
+        accumulate(grads, path[0], shortcut.grad())
         for skipped in path:
-            parts = Parts(skipped, None)
-            parts.add(g)
-            g, _ = parts.total()
+            g = grads.pop(skipped)
+            g = g.total()[0] if type(g) is Parts else g
             if skipped in wanted:
                 yield skipped, g, None
-            if skipped is not path[-1]:
-                [(_, g)] = contributions(skipped, g, None, path, lift)
+            for parent, piece in contributions(skipped, g, None, grads, lift) if grads else ():
+                accumulate(grads, parent, piece)
     return node.inputs[-1], shortcut.past

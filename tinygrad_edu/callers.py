@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_DISPATCH = ("callers", "mistakes", "tensor", "array_methods", "op", "numpy_api")
 _shown: dict[Hashable, dict[Any, Any]] = {}
 
 
@@ -28,6 +29,16 @@ def user_line() -> tuple[str, int]:
     for frame in user_frames():
         return frame.f_code.co_filename, frame.f_lineno
     return "<unknown>", 0
+
+
+def called_directly() -> bool:
+    """Whether the op now running is one that the user wrote, and not a step in one of ours."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+        if os.path.basename(frame.f_code.co_filename).removesuffix(".py") not in _DISPATCH:
+            return False
+        frame = frame.f_back
+    return True
 
 
 def variable_name(value: object) -> str | None:

@@ -15,6 +15,7 @@ import numpy as np
 from tinygrad_edu.op import Array, Op, Settings, Shape
 
 _serials = itertools.count()
+by_serial = attrgetter("serial")
 
 
 class Node:
@@ -99,30 +100,32 @@ def ancestry(roots: Iterable[Node], since: int = 0) -> list[Node]:
 
     Nodes with a serial below `since` are listed, but not what lies behind them.
     """
-    found = [root for root in dict.fromkeys(roots) if root.requires_grad]
-    seen = set(found)
+    seen = {root for root in roots if root.requires_grad}
+    found = list(seen)
     for node in found:  # the list grows as it is read, in place of recursion
         if node.serial >= since:
             for parent in node.inputs:
                 if type(parent) is Node and parent.requires_grad and parent not in seen:
                     seen.add(parent)
                     found.append(parent)
-    found.sort(key=attrgetter("serial"))
+    found.sort(key=by_serial)
     return found
 
 
-last_inputs: weakref.WeakKeyDictionary[Node, dict[Node, Array]] = weakref.WeakKeyDictionary()
-"""The leaf values of the graph released last, by its root, so that `draw` can run it again."""
+last_inputs: dict[weakref.ref[Node], dict[Node, Array]] = {}
+"""The leaf values of the graph released last, while its root lives, so `draw` can run it again."""
 
 
 def release(nodes: Sequence[Node]) -> None:
     """Lets go of the arrays that `nodes` saved, and keeps their skeleton and scalar results."""
     leaves = {}
     for node in nodes:
-        if node.values is not None:
-            for parent, value in zip(node.inputs, node.values):  # noqa: B905
+        if (values := node.values) is not None:
+            i = 0
+            for parent in node.inputs:
                 if type(parent) is Node and parent.op is None:
-                    leaves[parent] = value
+                    leaves[parent] = values[i]
+                i += 1  # noqa: SIM113 - enumerate would add a third to this loop's time
             node.values = node.hooks = None
             if node.shape:
                 node.out = None
@@ -130,7 +133,11 @@ def release(nodes: Sequence[Node]) -> None:
                 node.settings["cache"].clear()
     last_inputs.clear()
     if leaves:
-        last_inputs[nodes[-1]] = leaves
+        last_inputs[weakref.ref(nodes[-1], _forget_inputs)] = leaves
+
+
+def _forget_inputs(root: weakref.ref[Node]) -> None:
+    last_inputs.pop(root, None)
 
 
 class Scope:

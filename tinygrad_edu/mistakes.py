@@ -7,8 +7,12 @@ from types import FrameType
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_edu.callers import variable_name, warn
+from tinygrad_edu.callers import called_directly, variable_name, warn
 from tinygrad_edu.op import Array, Op
+from tinygrad_edu.ops import arithmetic, logic
+
+# The ops that compare predictions with targets.
+PAIRING = frozenset([arithmetic.subtract, arithmetic.multiply, logic.equal, logic.not_equal])
 
 
 class GraphCutError(TypeError):
@@ -56,8 +60,6 @@ def with_context(error: Exception, op: Op, operands: Sequence[Array]) -> Excepti
 
 def check_outer_broadcast(op: Op, operands: Sequence[Array]) -> None:
     """Warns when a column meets a vector, unless the column was made one on purpose."""
-    if op.name not in ("subtract", "multiply", "equal", "not_equal"):
-        return
     vector, column = sorted(operands, key=np.ndim)
     if np.ndim(vector) != 1 or np.shape(column) != (len(vector), 1):
         return
@@ -65,12 +67,26 @@ def check_outer_broadcast(op: Op, operands: Sequence[Array]) -> None:
         reshaped = column.strides[1] == 0 or getattr(column.base, "ndim", 0) == 1
     else:
         reshaped = getattr(column, "_base", None) is not None
-    if not reshaped:
+    if not reshaped and called_directly():
         m = len(vector)
         warn(
             f"{op.name} of {describe(column)} and {describe(vector)} pairs every element with "
             f"every other, giving ({m}, {m}). To pair them one to one, give both the same shape "
             "with .ravel() or .reshape(-1, 1). If you mean all pairs, write the vector as v[None]."
+        )
+
+
+def check_in_place(target: Array, result: Array) -> None:
+    """NumPy's rules for `x += y`: x keeps its shape, and its kind of number."""
+    if result.shape != target.shape:
+        raise ValueError(
+            f"An in-place op cannot turn {describe(target)} into shape {result.shape}. "
+            "Write x = x + y in place of x += y."
+        )
+    if not np.can_cast(result.dtype, target.dtype, "same_kind"):
+        raise TypeError(
+            f"An in-place op cannot store {result.dtype} in a tensor of {target.dtype}. "
+            "Start from floats, or write x = x + y in place of x += y."
         )
 
 

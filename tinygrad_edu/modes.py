@@ -53,14 +53,14 @@ class no_grad(_Switch):
     """Records no graph inside the block. Other threads and tasks go on recording."""
 
     def _turn(self, old: Mode) -> Mode:
-        return Mode(False, *old[1:])
+        return Mode._make((False, *old[1:]))
 
 
 class enable_grad(_Switch):
     """Records the graph inside the block, even within `no_grad`."""
 
     def _turn(self, old: Mode) -> Mode:
-        return Mode(True, *old[1:])
+        return Mode._make((True, *old[1:]))
 
 
 class detect_anomaly(_Switch):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy import ndarray
 
 Array: TypeAlias = Any
 """An array, a number or a Tensor. Ops and rules treat them alike."""
@@ -23,6 +24,9 @@ class Recorder:
     @staticmethod
     def _apply(op: Op, operands: Sequence[Array], settings: Settings = ...) -> Array:
         raise NotImplementedError
+
+
+SHAPED = (ndarray, Recorder)
 
 
 class Op:
@@ -63,6 +67,8 @@ class Op:
         self.name = self.__name__ = name
         self.forward = forward
         self.rules = rules
+        self.arity = len(rules)
+        self.indexed_rules = [(i, rule) for i, rule in enumerate(rules) if rule]
         self.joint = joint
         self.variadic = variadic or joint is not None
         self.elementwise = elementwise
@@ -75,17 +81,16 @@ class Op:
 
     def __call__(self, *operands: Array, **settings: Any) -> Array:
         # A ufunc would take an extra argument as `out`, and overwrite it.
-        if (len(operands) != len(self.rules) and not self.variadic) or (
-            settings and self.elementwise
-        ):
-            raise TypeError(f"{self.name} takes {len(self.rules)} array(s) and nothing else.")
+        if self.elementwise and not self.variadic and (settings or len(operands) != self.arity):
+            raise TypeError(f"{self.name} takes {self.arity} array(s) and nothing else.")
+        plain = operands
         for x in operands:
-            if isinstance(x, Recorder):
-                return x._apply(self, operands, settings)
-        for x in operands:
-            if isinstance(x, list | tuple):
-                return self.forward(*map(operand, operands), **settings)
-        return self.forward(*operands, **settings)
+            if type(x) is not ndarray:
+                if isinstance(x, Recorder):
+                    return x._apply(self, operands, settings)
+                if type(x) is list or type(x) is tuple:
+                    plain = tuple(map(operand, operands))
+        return self.forward(*plain, **settings) if settings else self.forward(*plain)
 
     def __repr__(self) -> str:
         return f"<op {self.name}>"
@@ -100,4 +105,4 @@ def elementwise(
 
 def operand(x: Array) -> Array:
     """`x` as something with a shape: Tensors stay as they are, the rest become arrays."""
-    return x if isinstance(x, Recorder | np.ndarray) else np.asarray(x)
+    return x if isinstance(x, SHAPED) else np.asarray(x)

@@ -11,19 +11,21 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tinygrad_edu import anomalies, mistakes, numpy_api
-from tinygrad_edu.anomalies import WATCHFUL, fault
+from tinygrad_edu.anomalies import WATCHFUL, fault, is_finite
 from tinygrad_edu.array_methods import ArrayMethods
 from tinygrad_edu.backprop import sweep
 from tinygrad_edu.callers import user_line
 from tinygrad_edu.graph import Node, ancestry, mode, nobody, recipe_for, release, switched
-from tinygrad_edu.mistakes import GraphCutError, real_array
+from tinygrad_edu.mistakes import PAIRING, GraphCutError, real_array
 from tinygrad_edu.op import Array, Op, Settings, Shape
-from tinygrad_edu.ops import activations, indexing
+from tinygrad_edu.ops import indexing
 from tinygrad_edu.ops import shape as shapes
+from tinygrad_edu.ops.activations import sigmoid
 from tinygrad_edu.ops.partial import Selected
 
 _NUMBERS = frozenset([int, float, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")])
 _NO_SETTINGS: Settings = {}
+_allocate = object.__new__
 
 
 def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) -> Tensor:
@@ -33,16 +35,16 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
     inputs: list[Any] = []
     tracked, all_have_nodes = False, True
     for x in operands:
-        if isinstance(x, Tensor):
+        if type(x) in _NUMBERS:
+            values.append(x)
+            inputs.append(x)
+        elif isinstance(x, Tensor):
             values.append(x._value)
             inputs.append(node := x._node)
             if node is None:
                 all_have_nodes = False
             elif node.requires_grad:
                 tracked = recording and op.differentiable
-        elif type(x) in _NUMBERS:
-            values.append(x)
-            inputs.append(x)
         else:
             values.append(real_array(x, copy=None))
             inputs.append(None)
@@ -52,7 +54,12 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
 
     context = WATCHFUL.copy()
     try:
-        out = context.run(op.forward, *values, **settings)
+        if settings:
+            out = context.run(op.forward, *values, **settings)
+        elif len(values) == 2:  # the common call, which is quicker spelt out
+            out = context.run(op.forward, values[0], values[1])
+        else:
+            out = context.run(op.forward, *values)
     except (ValueError, IndexError) as error:
         if op.impure:  # the traceback through the user's own code says more
             raise
@@ -60,34 +67,30 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
     if observer is not None:
         out = observer.saw(op, operands, values, settings, out)
 
+    result = wrap(out)
     if tracked and out.dtype.kind == "f":
-        node = Node(out, True, op, tuple(inputs), values, settings, scope)
+        result._node = node = Node(out, True, op, tuple(inputs), values, settings, scope)
+        node.owner = weakref.ref(result)
         if op.forgets:
             _forget(node, values)
     elif recording and all_have_nodes and (recipe := recipe_for(op, inputs, settings)):
-        node = Node(out, scope=scope)
-        node.recipe = recipe
-    else:
-        node = None
-    result = wrap(out, node)
-    if node is not None:
-        node.owner = weakref.ref(result)
+        result._move_to(Node(out, scope=scope)).recipe = recipe
 
     if strict or fault in context:
-        if node is not None:
-            node.line = user_line()
+        if result._node is not None:
+            result._node.line = user_line()
         if strict or not tracked:  # otherwise backward will know whether the fault matters
             anomalies.check_forward(op, values, out, context.get(fault))
-    if op.view or op is activations.sigmoid:
+    if op.view or op is sigmoid:
         _remember_source(result, op, operands, settings)
-    elif out.ndim == 2 and out.shape[0] == out.shape[1] > 1:
+    elif op in PAIRING and out.ndim == 2 and len(out) == out.shape[1] > 1:
         mistakes.check_outer_broadcast(op, operands)
     return result
 
 
 def wrap(value: Array, node: Node | None = None) -> Tensor:
     """A Tensor around an array that nothing will write to, without copying it."""
-    tensor = object.__new__(Tensor)
+    tensor = _allocate(Tensor)
     tensor._value = value
     tensor._node = node
     tensor._grad = tensor._base = tensor._logits = None
@@ -116,7 +119,7 @@ def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings
     source = operands[0]
     if not isinstance(source, Tensor):
         return
-    if op is activations.sigmoid:
+    if op is sigmoid:
         result._logits = wrap(source._value, source._node if result.requires_grad else None)
         return
     if len(operands) == 1 and result.ndim:
@@ -231,24 +234,27 @@ class Tensor(ArrayMethods):
         A tensor with several elements needs `gradient`, the gradient of the cost with respect to
         it. The graph's arrays are released afterwards, unless `retain_graph` is set.
         """
-        if self._node is None or not self._node.requires_grad:
+        root = self._node
+        if root is None or not root.requires_grad:
             raise RuntimeError(
                 "This tensor depends on nothing with requires_grad=True, or was made under "
                 "no_grad or from detached values, so there is no gradient to find."
             )
         if gradient is not None:
             seed = self._fitting(gradient, "backward's gradient")._value
+        elif not root.shape:
+            seed = root.dtype.type(1)
         elif self.size == 1:
-            seed = np.ones(self.shape, self.dtype) if self.ndim else self.dtype.type(1)
+            seed = np.ones(root.shape, root.dtype)
         else:
             raise ValueError(
                 f"backward() needs a single number, but this tensor has shape {self.shape}. "
                 "Take its .sum() or .mean(), or pass gradient=."
             )
-        nodes = ancestry([self._node])
-        # A tensor's `owner` is alive just as long as the user holds it.
-        held = {node: t for node in nodes if (t := node.owner()) is not None and t.requires_grad}
-        for node, grad in gradients(nodes, [(self._node, wrap(seed))], held).items():
+        nodes = ancestry([root])
+        # A node's `owner` is alive just as long as the user holds that tensor.
+        held = {n: t for n in nodes if (t := n.owner()) is not None and t._node.requires_grad}
+        for node, grad in gradients(nodes, [(root, wrap(seed))], held).items():
             tensor = held[node]
             tensor._grad = grad if tensor._grad is None else tensor._grad + grad
         if not retain_graph:
@@ -384,23 +390,14 @@ class Tensor(ArrayMethods):
 
     def _become(self, result: Tensor, other: Array) -> Self:
         """Finishes a write, whose new value `result` was computed from `other`."""
-        if result.shape != self.shape:
-            raise ValueError(
-                f"An in-place op cannot turn {mistakes.describe(self)} into shape {result.shape}. "
-                "Write x = x + y in place of x += y."
-            )
-        if result.dtype != self.dtype:
-            if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-                raise TypeError(
-                    f"An in-place op cannot store {result.dtype} in a tensor of {self.dtype}. "
-                    "Start from floats, or write x = x + y in place of x += y."
-                )
+        if result._value.shape != self._value.shape or result._value.dtype != self._value.dtype:
+            mistakes.check_in_place(self, result)
             result = result.astype(self.dtype)
-        brings_graph = isinstance(other, Tensor) and other.requires_grad
-        if result._node and result.requires_grad and (brings_graph or not self.is_leaf):
+        node = result._node
+        if node and node.requires_grad and (getattr(other, "requires_grad", 0) or not self.is_leaf):
             if self._node is not None:
                 self._node.owner = nobody
-            self._move_to(result._node)
+            self._move_to(node)
             self._value, self._grad, self._logits = result._value, None, None
         else:
             self._update(result._value)
@@ -411,7 +408,7 @@ class Tensor(ArrayMethods):
         return self._base is not None and self._base() is not None
 
     def _in_place(self, op: Op, other: Array) -> Self:
-        if self._is_view and not mistakes.stores_back(sys._getframe(2)):
+        if self._base and self._is_view and not mistakes.stores_back(sys._getframe(2)):
             raise mistakes.write_through_view()
         return self._become(apply(op, (self, other)), other)
 
@@ -518,27 +515,32 @@ def gradients(
     `used` holds, for each seed, a mask of the only elements that count.
     """
 
-    def start(lifted: bool) -> list[tuple[Node, Array]]:
-        plain = [(node, seed if lifted else seed._value) for node, seed in seeds]
-        if used is None:
-            return plain
-        return [(n, Selected(g, mask)) for (n, g), mask in zip(plain, used, strict=True)]
-
+    plain = _start([(node, seed._value) for node, seed in seeds], used)
     found: dict[Node, Tensor] = {}
     with np.errstate(all="ignore"):  # a fault that reaches a result is traced to its origin below
         if record or mode.get().observer is not None:
             with switched(recording=record):
-                for node, g, _ in sweep(nodes, start(True), wanted, lift=wrap):
-                    g = (
-                        wrap(g._value, g._node if record else None)
-                        if isinstance(g, Tensor)
-                        else wrap(g)
-                    )
+                for node, g, _ in sweep(nodes, _start(seeds, used), wanted, lift=wrap):
+                    g = as_tensor(g)
+                    g = wrap(g._value, g._node if record else None)
                     found[node] = found[node] + g if node in found else g
         else:
-            for node, g, _ in sweep(nodes, start(False), wanted):
+            for node, g, _ in sweep(nodes, plain, wanted):
                 found[node] = wrap(found[node]._value + g if node in found else g)
-        results = [node.out for node, _ in seeds if node.op is not None and not node.shape]
-        results += [g._value for node, g in found.items() if node.op is None]
-        anomalies.check_backward(nodes, start(False), results)
+
+        finite = True
+        for node, _ in seeds:
+            finite = finite and (node.op is None or node.out.size > 1 or is_finite(node.out))
+        for node, grad in found.items():
+            finite = finite and (node.op not in (None, shapes.copy) or is_finite(grad._value))
+        if not finite:
+            anomalies.report_origin(nodes, plain)
     return found
+
+
+def _start(
+    seeds: Sequence[tuple[Node, Array]], used: Sequence[Array] | None
+) -> Sequence[tuple[Node, Array]]:
+    if used is None:
+        return seeds
+    return [(node, Selected(g, mask)) for (node, g), mask in zip(seeds, used, strict=True)]

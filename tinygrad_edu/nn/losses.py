@@ -2,7 +2,7 @@
 
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.op import Array, operand
-from tinygrad_edu.ops import arithmetic, losses, reductions
+from tinygrad_edu.ops import arithmetic, binary_losses, losses, reductions
 from tinygrad_edu.tensor import Tensor
 
 
@@ -40,14 +40,14 @@ def binary_cross_entropy(input: Array, target: Array, reduction: str = "mean") -
     """−y log p − (1 − y) log(1 − p). If p came from `sigmoid`, it is exact even when saturated."""
     input, target = _paired("binary_cross_entropy", input, target)
     if isinstance(input, Tensor) and input._logits is not None:
-        return _reduced(losses.bce_of_sigmoid(input, target, input._logits), reduction)
-    return _reduced(losses.bce(input, target), reduction)
+        return _reduced(binary_losses.bce_of_sigmoid(input, target, input._logits), reduction)
+    return _reduced(binary_losses.bce(input, target), reduction)
 
 
 def binary_cross_entropy_with_logits(input: Array, target: Array, reduction: str = "mean") -> Array:
     """The binary cross-entropy of sigmoid(input)."""
     input, target = _paired("binary_cross_entropy_with_logits", input, target)
-    return _reduced(losses.bce_with_logits(input, target), reduction)
+    return _reduced(binary_losses.bce_with_logits(input, target), reduction)
 
 
 def cross_entropy(input: Array, target: Array, reduction: str = "mean") -> Array:

@@ -1,5 +1,7 @@
 """Activation functions, and their relatives that are stable at extremes."""
 
+from contextvars import Context
+
 import numpy as np
 
 from tinygrad_edu.op import Array, Op, Shape, elementwise, operand
@@ -16,9 +18,13 @@ def floating(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
-@np.errstate(over="ignore")  # exp overflows only where the answer is 0, which 1 / inf gives
+_QUIET = Context()
+_QUIET.run(np.seterr, all="ignore")
+
+
 def _sigmoid(z: Array) -> Array:
-    return 1 / (1 + np.exp(-floating(z)))
+    # exp overflows only where the answer is 0, which is just what 1 / inf gives.
+    return np.reciprocal(_QUIET.copy().run(np.exp, -floating(z)) + 1.0)
 
 
 def _softplus(z: Array) -> Array:

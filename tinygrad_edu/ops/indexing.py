@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_edu.op import Array, Op, Recorder, Shape, operand
+from tinygrad_edu.op import SHAPED, Array, Op, Shape, operand
 from tinygrad_edu.ops.logic import keep
 from tinygrad_edu.ops.partial import Scattered, Selected
 from tinygrad_edu.ops.shape import blank, reshaped
@@ -32,7 +32,7 @@ def split_index(where: Any) -> tuple[Key, list[Array]]:
     """The key and the index arrays of whatever stood between the brackets."""
     key, arrays = [], []
     for part in where if isinstance(where, tuple) else (where,):
-        if isinstance(part, Recorder | np.ndarray):
+        if isinstance(part, SHAPED):
             arrays.append(part)
             part = ARRAY
         elif isinstance(part, slice):

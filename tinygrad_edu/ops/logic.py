@@ -35,7 +35,7 @@ _BITS: dict[int, Callable[..., Array]] = {2: np.int16, 4: np.int32, 8: np.int64}
 
 def _keep(x: Array, mask: Array) -> Array:
     x = np.asarray(x)
-    if x.size > 1024 and x.itemsize in _BITS and np.result_type(mask) == np.bool_:
+    if x.size > 2048 and x.itemsize in _BITS and np.result_type(mask) == np.bool_:
         # np.where mispredicts a branch for every other element of a ReLU's mask. Multiplying the
         # bit patterns by 0 or 1 has no branch and, unlike multiplying floats, also clears NaN.
         return (x.view(_BITS[x.itemsize]) * mask).view(x.dtype)

@@ -19,20 +19,21 @@ def rows(x: Array) -> Array:
 
 
 def _matmul(a: Array, b: Array) -> Array:
-    a, b = np.asarray(a), np.asarray(b)
-    if not (a.ndim and b.ndim):
+    if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
         raise ValueError("a number has no axis to multiply along; use * to scale")
-    if a.shape[-1] != (inner := b.shape[-2 if b.ndim > 1 else 0]):
+    try:
+        if b.ndim > 2:
+            return np.matmul(a, b)
+        if a.ndim > 2:  # one large product is quicker than a stack of small ones
+            return rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
+        return a.dot(b)  # matmul is slower to start, and leaves BLAS for outer products
+    except ValueError:
+        columns, inner = a.shape[-1], b.shape[-2:][0]
         raise ValueError(
-            f"the left has {a.shape[-1]} columns but the right has {inner} rows; "
-            "one of them may need a transpose"
-        )
-    if b.ndim > 2:
-        return np.matmul(a, b)
-    if a.ndim > 2:  # one large product is quicker than a stack of small ones
-        return _matmul(rows(a), b).reshape(a.shape[:-1] + b.shape[1:])
-    # matmul leaves BLAS for outer products and odd strides; dot clears its result first.
-    return a @ b if inner > 1 and a.flags.forc and b.flags.forc else a.dot(b)
+            f"the left has {columns} columns but the right has {inner} rows; one may need a .T"
+            if columns != inner
+            else "the axes before the last two do not broadcast"
+        ) from None
 
 
 def _matmul_left(g: Array, out: Array, a: Array, b: Array) -> Array:

@@ -2,7 +2,6 @@
 
 import builtins
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -54,11 +53,12 @@ def _sum_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Ar
 def _mean_forward(x: Array, axis: Shape, keepdims: Any) -> Array:
     if x.dtype.char not in "fd":  # integers and float16 need a wider type to add up in
         return np.mean(x, axis, keepdims=keepdims)
-    return np.add.reduce(x, axis, keepdims=keepdims) / count(x, axis)
+    total = np.add.reduce(x, axis, None, None, keepdims)
+    return total / (x.size // (total.size or 1))
 
 
 def _mean_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
-    return _sum_rule(g / count(x, axis), out, x, axis, keepdims)
+    return _sum_rule(g / (x.size // (out.size or 1)), out, x, axis, keepdims)
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -124,34 +124,34 @@ _cumsum: Op = Op(
 )
 
 
-def reduce(op: Callable[..., Array], a: Array, axis: Axes, keepdims: bool, **more: float) -> Array:
+def reduce(
+    op: Op, a: Array, axis: Axes, keepdims: bool, dtype: DTypeLike | None = None, **more: float
+) -> Array:
+    if dtype is not None:
+        return astype(reduce(op, astype(a, dtype), axis, keepdims), dtype)
     a = operand(a)
     return op(a, axis=axes_of(a, axis), keepdims=bool(keepdims), **more)
-
-
-def _typed(a: Array, dtype: DTypeLike | None) -> Array:
-    return a if dtype is None else astype(a, dtype)
 
 
 def sum(
     a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """As `numpy.sum`."""
-    return _typed(reduce(_sum, _typed(a, dtype), axis, keepdims), dtype)
+    return reduce(_sum, a, axis, keepdims, dtype)
 
 
 def mean(
     a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """As `numpy.mean`."""
-    return _typed(reduce(_mean, _typed(a, dtype), axis, keepdims), dtype)
+    return reduce(_mean, a, axis, keepdims, dtype)
 
 
 def prod(
     a: Array, axis: Axes = None, dtype: DTypeLike | None = None, *, keepdims: bool = False
 ) -> Array:
     """As `numpy.prod`. The gradient is exact at zeros."""
-    return _typed(reduce(_prod, _typed(a, dtype), axis, keepdims), dtype)
+    return reduce(_prod, a, axis, keepdims, dtype)
 
 
 def max(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -196,8 +196,10 @@ def argmin(a: Array, axis: int | None = None, *, keepdims: bool = False) -> Arra
 
 def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) -> Array:
     """As `numpy.cumsum`."""
-    a, axis = with_axis(_typed(a, dtype), axis)
-    return _typed(_cumsum(a, axis=axis), dtype)
+    if dtype is not None:
+        return astype(cumsum(astype(a, dtype), axis), dtype)
+    a, axis = with_axis(a, axis)
+    return _cumsum(a, axis=axis)
 
 
 def cumprod(a: Array, axis: int | None = None) -> Array:

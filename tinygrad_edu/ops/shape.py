@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 from typing import Any, TypeAlias
@@ -60,7 +60,6 @@ def _broadcast(x: Array, shape: Shape) -> Array:
 broadcast = Op("broadcast_to", _broadcast, lambda g, out, x, shape: g, view=True)
 
 
-@lru_cache(maxsize=1024)
 def broadcast_axes(small: Shape, large: Shape) -> tuple[int, ...]:
     """The axes of `large` along which `small` was repeated."""
     if np.broadcast_shapes(small, large) != large:
@@ -69,9 +68,26 @@ def broadcast_axes(small: Shape, large: Shape) -> tuple[int, ...]:
     return tuple(axis for axis, n in enumerate(padded) if n != large[axis])
 
 
+@lru_cache(maxsize=256)
+def _summing(shape: Shape, large: Shape, dtype: np.dtype[Any]) -> Callable[[Array], Array]:
+    """How best to sum an array of shape `large` down to `shape`."""
+    axes = broadcast_axes(shape, large)
+    kept = [i for i, n in enumerate(large) if i not in axes and n != 1]
+    n, rest = math.prod(large[i] for i in axes), math.prod(shape)
+    # A product with ones is several times quicker than np.sum, above all along short axes. Past
+    # this length it would lose digits that np.sum keeps.
+    if axes and dtype.char in "fd" and n <= 16384:
+        ones = np.ones(n, dtype)
+        if not kept or kept[-1] < axes[0]:
+            return lambda x: x.reshape(rest, n).dot(ones).reshape(shape)
+        if axes[-1] < kept[0]:
+            return lambda x: ones.dot(x.reshape(n, rest)).reshape(shape)
+    return lambda x: np.add.reduce(x, axes, dtype).reshape(shape)
+
+
 sum_to = Op(
     "sum_to",
-    lambda x, shape: np.add.reduce(x, broadcast_axes(shape, x.shape), x.dtype).reshape(shape),
+    lambda x, shape: _summing(shape, x.shape, x.dtype)(x),
     lambda g, out, x, shape: broadcast(g, shape=x.shape),
     routes=True,
     doc="Undoes broadcasting: sums `x` down to `shape`.",
