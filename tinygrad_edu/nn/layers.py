@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
@@ -13,7 +14,11 @@ from tinygrad_edu.nn import init
 from tinygrad_edu.nn.module import Module, Parameter
 from tinygrad_edu.op import Array, Shape, operand
 from tinygrad_edu.ops import linear as fused
+from tinygrad_edu.ops import losses, rearranging
+from tinygrad_edu.ops.indexing import index
+from tinygrad_edu.ops.logic import where
 from tinygrad_edu.ops.shape import reshape
+from tinygrad_edu.tensor import Tensor
 
 
 def new_parameter(shape: Shape, dtype: Type) -> Parameter:
@@ -57,6 +62,77 @@ class Linear(Weighted):
 
     def forward(self, input: Array) -> Array:
         return linear(input, self.weight, self.bias)
+
+
+def one_hot(tensor: Array, num_classes: int = -1) -> Array:
+    """Integer labels as rows of 0 and 1. By default the largest label sets the rows' length."""
+    labels = operand(tensor)
+    classes = int(labels.max()) + 1 if num_classes == -1 else num_classes
+    return losses.one_hot(labels, classes=classes).astype(np.int64)
+
+
+def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
+    """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
+    indices = losses.in_range(operand(input), classes=len(weight))
+    found = index(weight, indices)
+    if padding_idx is None or not isinstance(found, Tensor):
+        return found
+    return where((indices == range(len(weight))[padding_idx])[..., None], found.detach(), found)
+
+
+class Embedding(Module):
+    """A table of vectors, looked up by integers. The row `padding_idx` starts and stays zero."""
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        dtype: Type = None,
+    ) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.padding_idx = padding_idx
+        self.weight = new_parameter((num_embeddings, embedding_dim), dtype)
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Draws the initial values afresh, from the standard normal."""
+        init.normal_(self.weight)
+        if self.padding_idx is not None:
+            self.weight.data[self.padding_idx] = 0
+
+    @classmethod
+    def from_pretrained(
+        cls, embeddings: Array, freeze: bool = True, padding_idx: int | None = None
+    ) -> Self:
+        """A table that starts as a copy of the matrix `embeddings`."""
+        weight = Parameter(embeddings, requires_grad=not freeze)
+        layer = cls(len(weight), weight.shape[1], padding_idx)
+        layer.weight = weight
+        return layer
+
+    def forward(self, input: Array) -> Array:
+        return embedding(input, self.weight, self.padding_idx)
+
+
+_PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
+
+
+def pad(input: Array, pad: Sequence[int], mode: str = "constant", value: float = 0) -> Array:
+    """Pads by (before, after) pairs that start from the last axis. A negative amount crops."""
+    x = operand(input)
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        raise ValueError(
+            f"pad needs two amounts for each of the last axes of {x.shape}, not {pad}."
+        )
+    if mode not in _PAD_MODES:
+        raise ValueError(f"The mode must be one of {', '.join(_PAD_MODES)}, not {mode!r}.")
+    widths = np.reshape([*pad, *[0] * (2 * x.ndim - len(pad))], (-1, 2))[::-1]
+    fill = {"constant_values": value or 0} if mode == "constant" else {}
+    x = rearranging.pad(x, widths.clip(0).tolist(), _PAD_MODES[mode], **fill)
+    crops = tuple(slice(-a, b or None) for a, b in widths.clip(None, 0).tolist())
+    return x[crops] if (widths < 0).any() else x
 
 
 def checked_probability(p: float) -> float:

@@ -9,13 +9,16 @@ from tinygrad_edu.ops.activations import log_softmax, softmax
 def _checked(labels: Array, classes: int) -> Array:
     labels = np.asarray(labels)
     if labels.dtype.kind not in "iu":
-        raise ValueError(f"class labels must be integers, not {labels.dtype}; use .astype(int)")
+        raise ValueError(
+            f"labels and indices must be integers, not {labels.dtype}; use .astype(int)"
+        )
     if labels.size and not 0 <= labels.min() <= labels.max() < classes:
         bad = labels[(labels < 0) | (labels >= classes)].flat[0]
         raise ValueError(f"label {bad} is not one of the {classes} classes, 0 to {classes - 1}")
     return labels
 
 
+in_range = Op("in_range", _checked, None, doc="The labels, once seen to lie in 0 to classes − 1.")
 one_hot = Op(
     "one_hot",
     lambda labels, classes: _checked(labels, classes)[..., None] == np.arange(classes),

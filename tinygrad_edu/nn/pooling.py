@@ -1,0 +1,204 @@
+"""Pooling, each kind as a function and as a module. `stride` defaults to the kernel's size.
+
+With `ceil_mode`, a last window that hangs over the edge counts too.
+"""
+
+import numpy as np
+
+from tinygrad_edu.nn.module import Module
+from tinygrad_edu.nn.windows import Sizes, as_images, check_fits, like_input, per_axis, window_of
+from tinygrad_edu.op import Array
+from tinygrad_edu.ops import reductions
+from tinygrad_edu.ops.products import matmul
+from tinygrad_edu.ops.windows import Window, first_max, unfold
+
+
+def _pooling_window(
+    layer: str,
+    images: Array,
+    axes: int,
+    geometry: tuple[Sizes, Sizes | None, Sizes, Sizes],
+    ceil_mode: bool,
+) -> Window:
+    size, stride, padding, dilation = geometry
+    window = window_of(axes, size, size if stride is None else stride, padding, dilation)
+    edges = []
+    for n, k, s, (before, after), d in zip(images.shape[2:], *window, strict=True):
+        if 2 * before > k:
+            raise ValueError(f"{layer}: padding {padding} is over half of the kernel {size}.")
+        span = d * (k - 1) + 1
+        overhang = (span - before - n - after) % s
+        starts_inside = after + overhang < span
+        edges.append((before, after + overhang * (ceil_mode and starts_inside)))
+    window = window._replace(padding=tuple(edges))
+    check_fits(layer, window, images, axes)
+    return window
+
+
+def _max_pool(
+    axes: int, input: Array, geometry: tuple[Sizes, Sizes | None, Sizes, Sizes], ceil_mode: bool
+) -> Array:
+    images = as_images(layer := f"max_pool{axes}d", input, axes)
+    window = _pooling_window(layer, images, axes, geometry, ceil_mode)
+    kind = images.dtype.kind
+    lowest = np.iinfo(images.dtype).min if kind == "i" else -np.inf if kind == "f" else 0
+    return like_input(first_max(unfold(images, lowest, window=window)), input, axes)
+
+
+def _avg_pool(
+    axes: int,
+    input: Array,
+    geometry: tuple[Sizes, Sizes | None, Sizes],
+    ceil_mode: bool,
+    count_include_pad: bool,
+) -> Array:
+    images = as_images(layer := f"avg_pool{axes}d", input, axes)
+    window = _pooling_window(layer, images, axes, (*geometry, 1), ceil_mode)
+    pooled = reductions.mean(unfold(images, 0, window=window), 0)
+    if ceil_mode or not count_include_pad:  # windows at the edge may count fewer elements
+        shares = []
+        for n, places, k, s, (before, _), _ in zip(
+            images.shape[2:], pooled.shape[2:], *window, strict=True
+        ):
+            starts, margin = np.arange(places) * s - before, before * count_include_pad
+            shares.append((np.minimum(starts + k, n + margin) - np.maximum(starts, -margin)) / k)
+        pooled = pooled / np.outer(*shares).astype(pooled.dtype)
+    return like_input(pooled, input, axes)
+
+
+def max_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The largest element of each window of (N, C, L). On a tie, the first gets the gradient."""
+    return _max_pool(1, input, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def max_pool2d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The largest element of each window of (N, C, H, W). On a tie, the first gets the gradient."""
+    return _max_pool(2, input, (kernel_size, stride, padding, dilation), ceil_mode)
+
+
+def avg_pool1d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window of (N, C, L)."""
+    return _avg_pool(1, input, (kernel_size, stride, padding), ceil_mode, count_include_pad)
+
+
+def avg_pool2d(
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window of (N, C, H, W)."""
+    return _avg_pool(2, input, (kernel_size, stride, padding), ceil_mode, count_include_pad)
+
+
+def _averaging_matrix(places: int, length: int, like: Array) -> Array:
+    """Row i averages the elements that overlap the i-th of `places` equal parts of `length`."""
+    part, element = np.ogrid[:places, :length]
+    overlaps = (element * places < (part + 1) * length) & ((element + 1) * places > part * length)
+    return (overlaps / overlaps.sum(1, keepdims=True)).astype(np.result_type(like.dtype, 1.0))
+
+
+def adaptive_avg_pool2d(input: Array, output_size: Sizes) -> Array:
+    """Averages (N, C, H, W) down to the height and width `output_size`."""
+    images = as_images("adaptive_avg_pool2d", input, 2)
+    (rows, columns), (height, width) = per_axis("output_size", output_size, 2), images.shape[2:]
+    if height % rows == width % columns == 0:
+        return avg_pool2d(input, (height // rows, width // columns))
+    across = matmul(input, _averaging_matrix(columns, width, images).T)
+    return matmul(_averaging_matrix(rows, height, images), across)
+
+
+class _MaxPool(Module):
+    _axes: int
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        dilation: Sizes = 1,
+        *,
+        ceil_mode: bool = False,
+    ) -> None:
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
+
+    def forward(self, input: Array) -> Array:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        return _max_pool(self._axes, input, geometry, self.ceil_mode)
+
+
+class MaxPool1d(_MaxPool):
+    """`F.max_pool1d` as a layer."""
+
+    _axes = 1
+
+
+class MaxPool2d(_MaxPool):
+    """`F.max_pool2d` as a layer."""
+
+    _axes = 2
+
+
+class _AvgPool(Module):
+    _axes: int
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.padding, self.ceil_mode, self.count_include_pad = padding, ceil_mode, count_include_pad
+
+    def forward(self, input: Array) -> Array:
+        geometry = self.kernel_size, self.stride, self.padding
+        return _avg_pool(self._axes, input, geometry, self.ceil_mode, self.count_include_pad)
+
+
+class AvgPool1d(_AvgPool):
+    """`F.avg_pool1d` as a layer."""
+
+    _axes = 1
+
+
+class AvgPool2d(_AvgPool):
+    """`F.avg_pool2d` as a layer."""
+
+    _axes = 2
+
+
+class AdaptiveAvgPool2d(Module):
+    """`F.adaptive_avg_pool2d` as a layer."""
+
+    def __init__(self, output_size: Sizes) -> None:
+        self.output_size = output_size
+
+    def forward(self, input: Array) -> Array:
+        return adaptive_avg_pool2d(input, self.output_size)

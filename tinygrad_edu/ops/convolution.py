@@ -1,0 +1,94 @@
+"""Convolution and its two gradients. Each of the three has the other two as its derivatives.
+
+Images are (N, C, H, W) and kernels (O, C / groups, kh, kw). As in all of deep learning, the kernel
+is not flipped. A row of the result is one matrix product, of the kernel with that row's patches.
+"""
+
+import numpy as np
+
+from tinygrad_edu.op import Array, Op, Shape
+from tinygrad_edu.ops import reductions
+from tinygrad_edu.ops.linear import add_into
+from tinygrad_edu.ops.windows import Window, batch_first, batch_last, canvas, padded, slid
+
+
+def _strips(whole: Array, window: Window, groups: int) -> Array:
+    """A view (groups, H, C / groups, kw, OW, N) of a padded image, unfolded across only."""
+    height, channels, width, batch = whole.shape
+    grouped = whole.reshape(height, groups, channels // groups, width, batch).swapaxes(0, 1)
+    return slid(grouped, 3, window, 1)
+
+
+def _patches(x: Array, window: Window, groups: int) -> Array:
+    """For each row of the result, a matrix with a column per window: (OH, groups, kh·C·kw, OW·N).
+
+    The matrices of neighbouring rows overlap in memory, so the image is copied kw times, not kh·kw.
+    """
+    strips = np.ascontiguousarray(_strips(padded(x, window), window, groups))
+    patches = slid(strips, 1, window, 0).transpose(2, 0, 1, 3, 4, 5, 6)
+    rows, _, kh, channels, kw, columns, batch = patches.shape
+    return patches.reshape(rows, groups, kh * channels * kw, columns * batch)
+
+
+def _kernel_matrix(weight: Array, groups: int) -> Array:
+    """(groups, O / groups, kh·C·kw), to match `_patches`."""
+    return weight.swapaxes(1, 2).reshape(groups, len(weight) // groups, -1)
+
+
+def _row_matrices(y: Array, groups: int) -> Array:
+    """A result, or its gradient, as (OH, groups, O / groups, OW·N)."""
+    batch, channels, rows, columns = y.shape
+    matrices = np.ascontiguousarray(batch_last(y))
+    return matrices.reshape(rows, groups, channels // groups, columns * batch)
+
+
+def _convolve(x: Array, weight: Array, *bias: Array, window: Window, groups: int) -> Array:
+    out = _kernel_matrix(weight, groups) @ _patches(x, window, groups)
+    if bias:
+        out = add_into(out, bias[0].reshape(groups, -1, 1))
+    rows, columns = window.places(x.shape)
+    return batch_first(out.reshape(rows, len(weight), columns, len(x)))
+
+
+def _input_gradient(g: Array, weight: Array, window: Window, groups: int, shape: Shape) -> Array:
+    whole, inside = canvas(shape, window, np.result_type(g, weight))
+    target = _strips(whole, window, groups)
+    strips = np.zeros(target.shape, whole.dtype)
+    patches = slid(strips, 1, window, 0).transpose(2, 0, 1, 3, 4, 5, 6)
+    kernel = np.ascontiguousarray(_kernel_matrix(weight, groups).mT)
+    for patch, row in zip(patches, _row_matrices(g, groups), strict=True):
+        patch += (kernel @ row).reshape(patch.shape)
+    for column in range(window.size[1]):
+        target[:, :, :, column] += strips[:, :, :, column]
+    return inside
+
+
+def _weight_gradient(g: Array, x: Array, window: Window, groups: int) -> Array:
+    total = np.add.reduce(_row_matrices(g, groups) @ _patches(x, window, groups).mT)
+    (kh, kw), channels = window.size, x.shape[1] // groups
+    return np.ascontiguousarray(total.reshape(g.shape[1], kh, channels, kw).swapaxes(1, 2))
+
+
+conv: Op = Op(
+    "conv",
+    _convolve,
+    lambda g, out, x, weight, *bias, **how: conv_input_grad(g, weight, shape=x.shape, **how),
+    lambda g, out, x, weight, *bias, **how: conv_weight_grad(g, x, **how),
+    lambda g, out, x, weight, bias, **how: reductions.sum(g, (0, 2, 3)),
+    variadic=True,
+    doc="The convolution of `x` with `weight`, plus a bias per channel, which may be left out.",
+)
+conv_input_grad: Op = Op(
+    "conv_input_grad",
+    _input_gradient,
+    lambda gg, out, g, weight, shape, **how: conv(gg, weight, **how),
+    lambda gg, out, g, weight, shape, **how: conv_weight_grad(g, gg, **how),
+    doc="The transposed convolution: spreads `g` through the kernel onto images of `shape`.",
+)
+conv_weight_grad: Op = Op(
+    "conv_weight_grad",
+    _weight_gradient,
+    lambda gg, out, g, x, **how: conv(x, gg, **how),
+    lambda gg, out, g, x, **how: conv_input_grad(g, gg, shape=x.shape, **how),
+    doc="The sum of the windows of `x`, each weighted by its element of `g`.",
+)
