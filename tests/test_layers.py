@@ -16,7 +16,12 @@ RANDOM = [
 ]
 
 
-@pytest.mark.parametrize("case", LAYERS + LOSSES + RANDOM, ids=str)
+# The row padding_idx reaches the output, but its gradient is held at zero on purpose.
+@pytest.mark.parametrize(
+    "case",
+    [case for case in LAYERS + LOSSES + RANDOM if "padding_idx" not in case.options],
+    ids=str,
+)
 def test_gradcheck(case):
     model, arrays = case.build(nn, tg.Tensor), []
     converted(arrays.append, case.inputs)

@@ -4,6 +4,8 @@ Images are (N, C, H, W) and kernels (O, C / groups, kh, kw). As in all of deep l
 is not flipped. A row of the result is one matrix product, of the kernel with that row's patches.
 """
 
+from typing import Any
+
 import numpy as np
 
 from tinygrad_edu.op import Array, Op, Shape
@@ -69,13 +71,18 @@ def _weight_gradient(g: Array, x: Array, window: Window, groups: int) -> Array:
     return np.ascontiguousarray(total.reshape(g.shape[1], kh, channels, kw).swapaxes(1, 2))
 
 
+def _conv_rule(
+    needed: list[bool], g: Array, out: Array, x: Array, weight: Array, *bias: Array, **how: Any
+) -> list[Array]:
+    dx = conv_input_grad(g, weight, shape=x.shape, **how) if needed[0] else None
+    dweight = conv_weight_grad(g, x, **how) if needed[1] else None
+    return [dx, dweight, reductions.sum(g, (0, 2, 3))] if bias else [dx, dweight]
+
+
 conv: Op = Op(
     "conv",
     _convolve,
-    lambda g, out, x, weight, *bias, **how: conv_input_grad(g, weight, shape=x.shape, **how),
-    lambda g, out, x, weight, *bias, **how: conv_weight_grad(g, x, **how),
-    lambda g, out, x, weight, bias, **how: reductions.sum(g, (0, 2, 3)),
-    variadic=True,
+    joint=_conv_rule,
     doc="The convolution of `x` with `weight`, plus a bias per channel, which may be left out.",
 )
 conv_input_grad: Op = Op(

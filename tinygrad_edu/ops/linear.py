@@ -21,12 +21,17 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
     return add_into(out, *bias) if bias else out
 
 
+def _linear_rule(
+    needed: list[bool], g: Array, out: Array, x: Array, weight: Array, *bias: Array
+) -> list[Array]:
+    dx = matmul(g, weight) if needed[0] else None
+    dweight = matmul(rows(g).T, rows(x)) if needed[1] else None
+    return [dx, dweight, g][: len(needed)]
+
+
 linear = Op(
     "linear",
     _linear,
-    lambda g, out, x, weight, *bias: matmul(g, weight),
-    lambda g, out, x, weight, *bias: matmul(rows(g).T, rows(x)),
-    lambda g, out, x, weight, bias: g,
-    variadic=True,
+    joint=_linear_rule,
     doc="x Wᵀ + b, along the last axis of x. The bias may be left out.",
 )
