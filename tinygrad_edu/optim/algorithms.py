@@ -1,41 +1,41 @@
 """The update rules. Each is written once, in ops, and runs on arrays or on Tensors.
 
-On arrays `x += y` works in place and saves a temporary, so it is only ever applied to a value that
-the rule has just made.
+A rule returns the change, which is taken off the parameter. It may change its averages, and values
+that it has just made, in place: on arrays, `x *= y` saves a temporary.
 """
 
-from collections.abc import Mapping
-from typing import Any
+import math
+
+import numpy as np
 
 from tinygrad_edu.op import Array
-from tinygrad_edu.ops.arithmetic import maximum, sqrt
-from tinygrad_edu.optim.optimizer import Optimizer, Parameters
-from tinygrad_edu.tensor import Tensor
-
-State = dict[str, Array]
-Group = Mapping[str, Any]
+from tinygrad_edu.ops.arithmetic import at_least, maximum, sqrt, square
+from tinygrad_edu.optim.elementwise import ElementwiseOptimizer, State
+from tinygrad_edu.optim.optimizer import Group, Parameters
 
 
-def _scaled(x: Array, factor: Array) -> Array:
-    """`factor * x` in the dtype of `x`, whether the factor is a float or a float64 Tensor."""
-    return x * (factor.astype(x.dtype) if isinstance(factor, Tensor) else factor)
-
-
-def _moving_average(average: Array, x: Array, decay: float) -> Array:
-    """decay · average + (1 − decay) · x"""
-    result = average - x
-    result *= decay
-    result += x
-    return result
-
-
-def _descent(p: Array, g: Array, group: Group, weight_decay: float) -> Array:
-    """The gradient to go down, with that of the L2 penalty added."""
+def _downhill(p: Array, g: Array, group: Group, weight_decay: float) -> Array:
+    """The gradient of what is minimised, the L2 penalty included."""
     g = -g if group["maximize"] else g
     return g + weight_decay * p if weight_decay else g
 
 
-class SGD(Optimizer):
+def _average_in(average: Array, x: Array, decay: float) -> Array:
+    """Turns `average` into decay · average + (1 − decay) · x."""
+    average *= decay
+    average += (1 - decay) * x
+    return average
+
+
+def _require(group: Group, *names: str, below: float = math.inf) -> None:
+    for name in names:
+        value = np.asarray(group[name])
+        if value.dtype.kind not in "fiu" or not np.all((value >= 0) & (value < below)):
+            wanted = "a finite number, 0 or more" if below == math.inf else f"in [0, {below})"
+            raise ValueError(f"{name} must be {wanted}, not {group[name]!r}.")
+
+
+class SGD(ElementwiseOptimizer):
     """Gradient descent, `p -= lr * p.grad`, with optional momentum and weight decay."""
 
     def __init__(
@@ -49,31 +49,80 @@ class SGD(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(
-            lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay,
-            nesterov=nesterov, maximize=maximize,
-        )  # fmt: skip
+        defaults = {
+            "lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay,
+            "nesterov": nesterov, "maximize": maximize,
+        }  # fmt: skip
         super().__init__(params, defaults)
 
-    def _state_names(self, group: Group) -> list[str]:
+    def _check(self, group: Group) -> None:
+        _require(group, "lr", "momentum", "dampening", "weight_decay")
+        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
+            raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
+
+    def _averages(self, group: Group) -> list[str]:
         return ["momentum_buffer"] if group["momentum"] else []
 
-    def _update(self, p: Array, g: Array, state: State, group: Group) -> Array:
-        g = _descent(p, g, group, group["weight_decay"])
+    def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
+        g = _downhill(p, g, group, group["weight_decay"])
         if momentum := group["momentum"]:
-            velocity = momentum * state["momentum_buffer"]
-            velocity += g
-            state["momentum_buffer"] = velocity
+            velocity = state["momentum_buffer"]
+            velocity *= momentum
+            velocity += (1 - group["dampening"]) * g if group["dampening"] and t > 1 else g
             g = g + momentum * velocity if group["nesterov"] else velocity
-        change = _scaled(g, -group["lr"])
-        change += p
+        return group["lr"] * g
+
+
+class RMSprop(ElementwiseOptimizer):
+    """Gradient descent with each element's gradient divided by its recent root mean square."""
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+        momentum: float = 0,
+        centered: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        defaults = {
+            "lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay,
+            "momentum": momentum, "centered": centered, "maximize": maximize,
+        }  # fmt: skip
+        super().__init__(params, defaults)
+
+    def _check(self, group: Group) -> None:
+        _require(group, "lr", "eps", "weight_decay", "momentum")
+        _require(group, "alpha", below=1)
+
+    def _averages(self, group: Group) -> list[str]:
+        names = ["square_avg"] + ["grad_avg"] * group["centered"]
+        return names + ["momentum_buffer"] * bool(group["momentum"])
+
+    def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
+        g = _downhill(p, g, group, group["weight_decay"])
+        spread = _average_in(state["square_avg"], square(g), group["alpha"])
+        if group["centered"]:
+            mean = _average_in(state["grad_avg"], g, group["alpha"])
+            spread = at_least(spread - mean * mean, 0)  # rounding can take it below zero
+        size = sqrt(spread)
+        size += group["eps"]
+        change = g / size
+        if group["momentum"]:
+            state["momentum_buffer"] *= group["momentum"]
+            state["momentum_buffer"] += change
+            return group["lr"] * state["momentum_buffer"]
+        change *= group["lr"]
         return change
 
 
-class Adam(Optimizer):
-    """Adam (Kingma and Ba, 2015): momentum, scaled by the gradient's recent size."""
+class Adam(ElementwiseOptimizer):
+    """Momentum and RMSprop together, both corrected for having started from zero."""
 
-    _decoupled = False
+    _decays_weights_directly = False
 
     def __init__(
         self,
@@ -86,28 +135,54 @@ class Adam(Optimizer):
         *,
         maximize: bool = False,
     ) -> None:
-        defaults = dict(
-            lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad,
-            maximize=maximize,
-        )  # fmt: skip
+        defaults = {
+            "lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay,
+            "amsgrad": amsgrad, "maximize": maximize,
+        }  # fmt: skip
         super().__init__(params, defaults)
 
-    def _state_names(self, group: Group) -> list[str]:
-        return ["step", "exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * group["amsgrad"]
+    def _check(self, group: Group) -> None:
+        if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
+            raise ValueError(f"betas must be a pair, such as (0.9, 0.999), not {group['betas']}.")
+        _require(group, "lr", "eps", "weight_decay")
+        _require(group, "betas", below=1)
 
-    def _update(self, p: Array, g: Array, state: State, group: Group) -> Array:
+    def _averages(self, group: Group) -> list[str]:
+        return ["exp_avg", "exp_avg_sq"] + ["max_exp_avg_sq"] * group["amsgrad"]
+
+    def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
         lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
-        g = _descent(p, g, group, 0 if self._decoupled else decay)
-        if self._decoupled and decay:
-            p = _scaled(p, 1 - lr * decay)
-        state["step"] = t = state["step"] + 1
-        state["exp_avg"] = m = _moving_average(state["exp_avg"], g, beta1)
-        state["exp_avg_sq"] = v = _moving_average(state["exp_avg_sq"], g * g, beta2)
+        g = _downhill(p, g, group, 0 if self._decays_weights_directly else decay)
+        m = _average_in(state["exp_avg"], g, beta1)
+        v = _average_in(state["exp_avg_sq"], square(g), beta2)
         if group["amsgrad"]:
             state["max_exp_avg_sq"] = v = maximum(state["max_exp_avg_sq"], v)
-        size = _scaled(sqrt(v), (1 - beta2**t) ** -0.5)
-        size += group["eps"]
-        change = _scaled(m, -lr / (1 - beta1**t))
-        change /= size
-        change += p
+        # lr · m̂ / (√v̂ + eps), where m̂ = m / (1 − beta1ᵗ) and v̂ = v / (1 − beta2ᵗ). The
+        # corrections go into the scalars, which saves two passes over the arrays.
+        root = (1 - beta2**t) ** 0.5
+        size = sqrt(v)
+        size += group["eps"] * root
+        change = m / size
+        change *= lr * root / (1 - beta1**t)
+        if decay and self._decays_weights_directly:
+            change += lr * decay * p
         return change
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the weights directly, and not through the gradient."""
+
+    _decays_weights_directly = True
+
+    def __init__(
+        self,
+        params: Parameters,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        amsgrad: bool = False,
+        *,
+        maximize: bool = False,
+    ) -> None:
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)

@@ -1,44 +1,66 @@
-"""What all optimizers share: parameter groups, state, and applying an update rule."""
+"""What all optimizers share: parameter groups, state, and saving them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_edu.modes import no_grad
-from tinygrad_edu.op import Array
-from tinygrad_edu.optim.groups import ParamGroup, distinct_tensors, number, watched
-from tinygrad_edu.tensor import Tensor, wrap
+from tinygrad_edu.creation import zeros_like
+from tinygrad_edu.optim.parameters import distinct_tensors, listed
+from tinygrad_edu.tensor import Tensor
+from tinygrad_edu.trees import map_leaves
 
-Parameters = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Parameters: TypeAlias = Iterable[Tensor] | Iterable[Mapping[str, Any]]
+Group: TypeAlias = Mapping[str, Any]
 
 
 class Optimizer:
-    """The base class of optimizers."""
+    """The base class of optimizers.
+
+    `params` holds Tensors, or groups such as `{"params": [w], "lr": 0.1}`, whose other settings
+    come from `defaults`. A subclass writes `step`, which reads `self.param_groups` and keeps what
+    it must remember about a parameter `p` in the dict `self.state[p]`.
+    """
 
     def __init__(self, params: Parameters, defaults: Mapping[str, Any]) -> None:
         self.defaults = dict(defaults)
-        self.param_groups: list[ParamGroup] = []
+        self.param_groups: list[dict[str, Any]] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
-        listed: list[Any] = list(params)
-        for group in listed if isinstance(listed[0], Mapping) else [{"params": listed}]:
+        items = listed(params)
+        for group in items if items and isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
+        if not self._parameters():
+            raise ValueError(
+                "The optimizer got no parameters. Pass a fresh model.parameters(), since an "
+                "iterator can be read only once."
+            )
 
-    def add_param_group(self, param_group: Mapping[str, Any]) -> None:
-        """Adds parameters, as `{"params": ..., "lr": ...}`. Other settings take the defaults."""
-        group = ParamGroup({**self.defaults, **param_group})
+    def add_param_group(self, param_group: Group) -> None:
+        """Adds parameters, as `{"params": [w], "lr": 0.1}`. Other settings take the defaults."""
+        if not isinstance(param_group, Mapping) or "params" not in param_group:
+            raise TypeError("Each parameter group must be a dict with the key 'params'.")
+        group = {**self.defaults, **param_group}
         group["params"] = distinct_tensors(group["params"])
+        if not all(p.is_leaf for p in group["params"]):
+            raise ValueError(
+                "A parameter is the result of recorded ops, as in tg.randn(3, requires_grad=True) "
+                "* 0.01, so it cannot be updated. Write (tg.randn(3) * 0.01).requires_grad_()."
+            )
+        if not set(self._parameters()).isdisjoint(group["params"]):
+            raise ValueError("A parameter is in two groups. Leave it in the one that should apply.")
+        self._check(group)
         self.param_groups.append(group)
-        for p in group["params"]:
-            for name in self._state_names(group):
-                self.state[p][name] = wrap(
-                    np.float64(0) if name == "step" else np.zeros(p.shape, p.dtype)
-                )
+
+    def _parameters(self) -> list[Tensor]:
+        return [p for group in self.param_groups for p in group["params"]]
+
+    def _check(self, group: Group) -> None:
+        """Refuses settings that make no sense."""
 
     @property
     def lr(self) -> Any:
-        """The learning rate."""
+        """The first group's learning rate. Assigning to it sets that of every group."""
         return self.param_groups[0]["lr"]
 
     @lr.setter
@@ -46,34 +68,84 @@ class Optimizer:
         for group in self.param_groups:
             group["lr"] = lr
 
-    def zero_grad(self) -> None:
+    def zero_grad(self, set_to_none: bool = True) -> None:
         """Forgets the parameters' gradients, which would otherwise add up."""
         for group in self.param_groups:
             for p in group["params"]:
-                p._grad = None
+                p._grad = None if set_to_none or p._grad is None else zeros_like(p)
 
-    def step(self) -> None:
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient."""
+        raise NotImplementedError(f"{type(self).__name__} must define step().")
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the settings and state, with parameters numbered in order."""
+        index = {p: i for i, p in enumerate(self._parameters())}
+        return {
+            "state": {i: _copied(self.state[p]) for p, i in index.items() if self.state.get(p)},
+            "param_groups": [
+                {**group, "params": [index[p] for p in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Takes up a `state_dict`, its settings included. If it does not fit, nothing changes."""
+        if not isinstance(state_dict, Mapping) or not {"state", "param_groups"} <= set(state_dict):
+            raise ValueError("An optimizer's state_dict has the keys 'state' and 'param_groups'.")
+        sizes = [len(group["params"]) for group in self.param_groups]
+        saved_sizes = [len(saved["params"]) for saved in state_dict["param_groups"]]
+        if saved_sizes != sizes:
+            raise ValueError(
+                f"The state_dict has groups of {saved_sizes} parameters, but this optimizer has "
+                f"groups of {sizes}. Build it as the saved one was built."
+            )
+        groups, states = [], {}
+        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=True):
+            if missing := [name for name in self.defaults if name not in saved]:
+                raise ValueError(
+                    f"The state_dict lacks the settings {missing}, so {type(self).__name__} did "
+                    "not save it. Use the kind of optimizer that did."
+                )
+            groups.append(loaded := {**saved, "params": group["params"]})
+            self._check(loaded)
+            for i, p in zip(saved["params"], group["params"], strict=True):
+                states[p] = self._fitted(_copied(state_dict["state"].get(i, {})), p, loaded, i)
+
+        for group, loaded in zip(self.param_groups, groups, strict=True):
+            group.update(loaded)
+        for p, state in states.items():
+            _take_up(self.state[p], state)
+
+    def _fitted(self, saved: dict[str, Any], p: Tensor, group: Group, index: int) -> dict[str, Any]:
+        """The state that `p` should have, given what was saved for it."""
+        return saved
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__}("]
         for group in self.param_groups:
-            settings = dict(group)
-            for p in group["params"]:
-                if p._grad is None:
-                    continue
-                kept = self.state[p]
-                if watched():
-                    with no_grad():
-                        state = {name: t.detach() for name, t in kept.items()}
-                        new = self._update(p.detach(), p._grad, state, settings)._value
-                    state = {name: t._value for name, t in state.items()}
-                else:
-                    state = {n: number(t) if n == "step" else t._value for n, t in kept.items()}
-                    new = self._update(p._value, p._grad._value, state, settings)
-                p._update(new)
-                for name, value in state.items():
-                    kept[name]._update(np.float64(value) if type(value) is float else value)
+            settings = [f"{name}={value!r}" for name, value in group.items() if name != "params"]
+            lines.append(f"  {len(group['params'])} tensor(s): {', '.join(settings)}")
+        return "\n".join([*lines, ")"])
 
-    def _state_names(self, group: Mapping[str, Any]) -> list[str]:
-        return []
 
-    def _update(self, p: Array, g: Array, state: dict[str, Array], group: dict[str, Any]) -> Array:
-        raise NotImplementedError
+def _copied(state: Mapping[str, Any]) -> Any:
+    """The same state in Tensors of its own. Arrays and PyTorch's tensors become Tensors too."""
+
+    def copy(x: Any) -> Any:
+        if isinstance(x, Tensor):
+            return x.detach()
+        return Tensor(np.asarray(x)) if hasattr(x, "__array__") else x
+
+    return map_leaves(copy, dict(state))
+
+
+def _take_up(kept: dict[str, Any], state: dict[str, Any]) -> None:
+    """Makes `kept` equal `state`. Its Tensors stay the same objects, which `tg.jit` may hold."""
+    for name in kept.keys() - state.keys():
+        del kept[name]
+    for name, value in state.items():
+        if isinstance(value, Tensor) and isinstance(kept.get(name), Tensor):
+            kept[name]._update(value._value)
+        else:
+            kept[name] = value

@@ -1,0 +1,31 @@
+"""Reading the parameters that a user passes, and saying what is wrong with them."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from tinygrad_edu.tensor import Tensor
+
+
+def listed(params: Any) -> list[Any]:
+    """The items of `params`, which may also be a single tensor."""
+    if isinstance(params, Tensor):
+        return [params]
+    if callable(params):
+        raise TypeError("Pass model.parameters(), not the model or the method.")
+    if isinstance(params, Mapping):
+        raise TypeError("Pass a dict's .values(), or a list of groups: [{'params': [...]}].")
+    if isinstance(params, set | frozenset):
+        raise TypeError("Pass the parameters in a list: a set's order changes from run to run.")
+    return list(params)
+
+
+def distinct_tensors(params: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    """The tensors in order, each once however often it is listed."""
+    tensors = listed(params)
+    for tensor in tensors:
+        if not isinstance(tensor, Tensor):
+            raise TypeError(
+                f"Parameters must be Tensors, but one is a {type(tensor).__name__}. Pass "
+                "model.parameters(), or make each with tg.Tensor(values, requires_grad=True)."
+            )
+    return list(dict.fromkeys(tensors))
