@@ -13,6 +13,7 @@ class Network:
     examples: int
     activation: str
     rate: float
+    optimizer: bool = True  # or else the update is a loop over the parameters
 
     def start(self):
         random = np.random.default_rng(0)
@@ -33,10 +34,16 @@ class Network:
         X, Y, start = self.start()
         X, Y, parameters = tensor(X), tensor(Y), [tensor(p, requires_grad=True) for p in start]
 
+        sgd = library.optim.SGD(parameters, lr=self.rate)
+
         def step():
             A = library.sigmoid(self.logits(library, parameters, X))
             cost = library.nn.functional.binary_cross_entropy(A, Y)
             cost.backward()
+            if self.optimizer:
+                sgd.step()
+                sgd.zero_grad()
+                return cost
             with library.no_grad():
                 for p in parameters:
                     p -= self.rate * p.grad
@@ -129,6 +136,7 @@ class Chain:
 
 WORKLOADS = [
     Network("flower", (2, 4, 1), 400, "tanh", 1.2),
+    Network("flower-by-hand", (2, 4, 1), 400, "tanh", 1.2, optimizer=False),
     Network("2-16-16-1", (2, 16, 16, 1), 100, "relu", 0.1),
     Network("cats-logistic", (12288, 1), 209, "relu", 0.005),
     Network("cats-deep", (12288, 20, 7, 5, 1), 209, "relu", 0.0075),

@@ -11,8 +11,10 @@ import sys
 
 import course_models
 import harness
+import layer_models
 
-WORKLOADS = {workload.name: workload for workload in course_models.WORKLOADS}
+FAMILIES = [course_models, layer_models]
+WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family.WORKLOADS}
 LIBRARIES = ["tg", "numpy", "torch", "jax_jit"]
 
 

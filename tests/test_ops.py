@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
+from layer_op_cases import CASES as LAYER_CASES
 from op_cases import CASES, FIRST_ORDER_ONLY
 from random_graphs import graphs
 
@@ -17,7 +18,7 @@ from tinygrad_edu.op import Op
 from tinygrad_edu.ops.shape import detach
 from tinygrad_edu.program import Tape
 
-ALL_CASES = CASES | FIRST_ORDER_ONLY
+ALL_CASES = CASES | LAYER_CASES | FIRST_ORDER_ONLY
 STEP = 1e-6
 
 

@@ -162,6 +162,9 @@ class Observer(Protocol):
     def read(self, tensor: Any, how: str) -> None:
         """Called when a Tensor's value leaves for Python, as in `.item()` or `if t > 0`."""
 
+    def deliver(self, tensor: Any, given: Sequence[Any]) -> Any:
+        """What a transform such as `grad` returns for `tensor`, having been `given` these."""
+
 
 class Mode(NamedTuple):
     recording: bool = True

@@ -26,6 +26,14 @@ class Recorder:
         raise NotImplementedError
 
 
+class Followed:
+    """A Python number that an observer follows. Ops compute with its `value`."""
+
+    __slots__ = ()
+
+    value: Any
+
+
 SHAPED = (ndarray, Recorder)
 
 

@@ -17,7 +17,7 @@ from tinygrad_edu.backprop import sweep
 from tinygrad_edu.callers import user_line
 from tinygrad_edu.graph import Node, ancestry, mode, nobody, recipe_for, release, switched
 from tinygrad_edu.mistakes import PAIRING, GraphCutError, real_array
-from tinygrad_edu.op import Array, Op, Settings, Shape
+from tinygrad_edu.op import Array, Followed, Op, Settings, Shape
 from tinygrad_edu.ops import indexing
 from tinygrad_edu.ops import shape as shapes
 from tinygrad_edu.ops.activations import sigmoid
@@ -45,6 +45,9 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
                 all_have_nodes = False
             elif node.requires_grad:
                 tracked = recording and op.differentiable
+        elif isinstance(x, Followed):
+            values.append(x.value)
+            inputs.append(x.value)
         else:
             values.append(real_array(x, copy=None))
             inputs.append(None)
@@ -97,6 +100,16 @@ def wrap(value: Array, node: Node | None = None) -> Tensor:
     return tensor
 
 
+def _taken_in(data: Array, dtype: DTypeLike | None = None) -> Array:
+    """An array of `data` that only a Tensor refers to."""
+    if not isinstance(data, (Tensor, Followed)):
+        return real_array(data, dtype)
+    if isinstance(data, Tensor) and data._is_live:
+        raise GraphCutError("Making a new Tensor")
+    copied = wrap(apply(shapes.copy, (data,))._value)  # through ops, so that an observer sees it
+    return (copied if dtype is None else copied.astype(dtype))._value
+
+
 def _give_nodes(operands: Sequence[Array], values: list[Array], inputs: list[Any]) -> None:
     for i, x in enumerate(operands):
         if isinstance(x, Tensor):
@@ -123,7 +136,7 @@ def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings
         result._logits = wrap(source._value, source._node if result.requires_grad else None)
         return
     if len(operands) == 1 and result.ndim:
-        result._base = source._base if source._is_view else weakref.ref(source)
+        result._base = source._base if source._is_view else weakref.ref(source._original)
     if source._logits is not None:
         result._logits = apply(op, (source._logits, *operands[1:]), settings)
 
@@ -152,9 +165,9 @@ class Tensor(ArrayMethods):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
-        value = real_array(data, dtype)
+        value = _taken_in(data, dtype)
         if requires_grad and dtype is None and value.dtype.kind != "f":
-            value = value.astype(np.float64)
+            value = wrap(value).astype(np.float64)._value
         self._value = value
         self._node = self._grad = self._base = self._logits = None
         self._new_leaf(requires_grad).name = name
@@ -371,9 +384,9 @@ class Tensor(ArrayMethods):
 
     @data.setter
     def data(self, data: Array) -> None:
-        value = data._value if isinstance(data, Tensor) else real_array(data)
+        value = data._value if isinstance(data, Tensor) else _taken_in(data)
         if self.requires_grad and value.dtype.kind != "f":
-            value = value.astype(self.dtype)
+            value = wrap(value).astype(self.dtype)._value
         self._update(value)
 
     def _update(self, value: Array) -> None:
@@ -401,6 +414,11 @@ class Tensor(ArrayMethods):
             self._value, self._grad, self._logits = result._value, None, None
         else:
             self._update(result._value)
+        return self
+
+    @property
+    def _original(self) -> Tensor:
+        """The tensor that a write to this one is meant for."""
         return self
 
     @property
@@ -457,12 +475,26 @@ class _Data(Tensor):
         self._value = of._value
         self._node = self._grad = self._base = self._logits = None
 
+    @property
+    def _original(self) -> Tensor:
+        return self._of
+
     def _update(self, value: Array) -> None:
         self._value = value
         self._of._update(value)
 
     def _become(self, result: Tensor, other: Array) -> Self:
         return super()._become(wrap(result._value), None)
+
+    # A write starts from the original as it is now, or it would undo any made since.
+
+    def _in_place(self, op: Op, other: Array) -> Self:
+        self._value = self._of._value
+        return self._become(apply(op, (self, other)), other)
+
+    def __setitem__(self, where: Any, values: Array) -> None:
+        self._value = self._of._value
+        super().__setitem__(where, values)
 
     def __repr__(self) -> str:
         return repr(wrap(self._value))

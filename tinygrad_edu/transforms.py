@@ -40,7 +40,7 @@ class _Trace:
 
     def __init__(self, f: Function, primals: Any, has_aux: bool = False) -> None:
         self.primals = primals
-        given = leaves(primals)
+        self.given = given = leaves(primals)
         sources = [x if _is_live(x) else _variable(x) for x in given]
         with enable_grad():
             # Fresh nodes tell this call's variables from any outer use of the same tensors.
@@ -65,7 +65,6 @@ class _Trace:
         self.nodes = list(dependent)
         self.dependent = dependent
         self.nested = (outer or any(map(_is_live, given))) and mode.get().recording
-        self.gives_tensors = any(isinstance(x, Tensor) for x in given)
 
     def _is_outer(self, node: Node) -> bool:
         """Whether someone outside could ask for a gradient through a node that `f` only used."""
@@ -99,7 +98,9 @@ class _Trace:
         def convert(t: Any) -> Any:
             if not isinstance(t, Tensor) or self.nested or recorded:
                 return t
-            if self.gives_tensors or mode.get().observer is not None:
+            if (observer := mode.get().observer) is not None:
+                return observer.deliver(wrap(t._value), self.given)
+            if any(isinstance(x, Tensor) for x in self.given):
                 return wrap(t._value)
             return np.array(t._value)[()]
 

@@ -1,0 +1,119 @@
+"""NaN, inf and accidental broadcasts are reported where they begin, and only when they matter."""
+
+import linecache
+import warnings
+
+import numpy as np
+import pytest
+
+import tinygrad_edu as tg
+
+
+def variable(data, name=None):
+    return tg.Tensor(data, requires_grad=True, name=name)
+
+
+def warning_of(work):
+    """The text of the only warning, and the line of code that it points at."""
+    with pytest.warns(RuntimeWarning) as caught:
+        work()
+    [warning] = caught
+    assert warning.filename == __file__
+    return str(warning.message), linecache.getline(__file__, warning.lineno)
+
+
+def test_a_zero_that_is_no_mask_is_nan_and_names_its_origin():
+    x = variable(0.0, "x")
+    text, _ = warning_of(lambda: tg.cos(tg.sqrt(x).named("root")).backward())
+    assert np.isnan(x.grad.item())
+    assert "gradient of x" in text and "derivative of sqrt, making root" in text
+
+
+def test_overflow_by_hand_names_exp_the_line_and_sigmoid():
+    x = variable(-800.0)
+    y = 1 / (1 + np.exp(-x))
+    text, line = warning_of(y.backward)
+    assert "exp" in text and "tg.sigmoid" in text and "from 800" in text
+    assert "np.exp(-x)" in line
+
+
+def test_overflow_with_no_graph_warns_at_once_and_heeds_errstate():
+    text, line = warning_of(lambda: tg.exp(tg.Tensor(800.0)))
+    assert "overflow in exp" in text and "tg.exp(" in line
+    with np.errstate(over="ignore"):
+        assert tg.exp(tg.Tensor(800.0)).item() == np.inf
+
+
+def test_the_origin_is_the_fault_that_was_selected():
+    x = variable([-1.0, 0.0, 1.0])
+    harmless = tg.sqrt(x)
+    harmful = tg.log(x).named("L")
+    cost = (tg.where(x > 0, harmless, 0) + 0 * harmful)[1:].reshape(2, 1).sum()
+    text, line = warning_of(cost.backward)
+    assert "log, making L, gave -inf at [1] from 0" in text and "harmful =" in line
+
+
+def test_the_origin_is_found_through_writes_and_slices():
+    x = variable([0.0, 1.0])
+    out = tg.zeros((3, 2))
+    out[0] = 1 / x
+    out[1] = out[0] * 2
+    out[2] = x
+    text, _ = warning_of(out[1:].sum().backward)
+    assert "divide" in text
+
+
+def test_nan_in_the_data_is_blamed_on_the_data():
+    w, X = variable([1.0, 1.0], "w"), tg.Tensor([[1, np.nan], [1, 2]], name="X")
+    assert "X, an input of matmul" in warning_of((X @ w).sum().backward)[0]
+    assert "gradient of w is not finite: X" in warning_of((X @ w)[1].backward)[0]
+
+
+def test_transforms_report_too():
+    assert "sqrt" in warning_of(lambda: tg.grad(tg.sqrt)(0.0))[0]
+
+
+def test_a_diverging_loop_warns_once():
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("default")
+        for start in 800.0, 900.0, 1000.0:
+            tg.exp(variable(start)).backward()
+    assert len(caught) == 1
+
+
+def test_detect_anomaly_stops_at_the_forward_op():
+    with pytest.raises(FloatingPointError, match=r"(?s)log gave nan at \[1\] from -2.*tg.log\("):
+        with tg.detect_anomaly():
+            tg.log(variable([1.0, -2.0]))
+
+
+def test_detect_anomaly_stops_backward_and_names_the_forward_line():
+    x = variable([0.0, 4.0])
+    with tg.detect_anomaly():
+        y = tg.sqrt(x)
+        with pytest.raises(FloatingPointError, match=r"(?s)inf at \[0\] from 0.*y = tg.sqrt"):
+            y.sum().backward()
+    assert x.grad is None
+
+
+def test_detect_anomaly_allows_a_mask_of_infinities():
+    x = variable([1.0, 2.0])
+    with tg.detect_anomaly():
+        tg.softmax(x + np.array([0, -np.inf]))[0].backward()
+        tg.softmax(tg.where([True, False], x, -np.inf))[0].backward()
+    assert x.grad.tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("mistake", [lambda p, y: (p - y) ** 2, lambda p, y: y * p, np.equal])
+def test_an_accidental_outer_broadcast_warns(mistake):
+    prediction = np.ones((3, 2)) @ variable(np.ones((2, 1)))
+    text, _ = warning_of(lambda: mistake(prediction, np.ones(3)))
+    assert "(3, 1)" in text and "(3,)" in text
+
+
+def test_an_outer_broadcast_on_purpose_does_not():
+    x, plain = variable([1.0, 2.0, 3.0]), np.ones(3)
+    column = x[:, None] * 2
+    for result in x[:, None] - x, x.reshape(-1, 1) * x, plain[:, None] - x, column - x[None]:
+        assert result.shape == (3, 3)
+    assert tg.grad(lambda x: tg.maximum(column, x).sum())(x).shape == (3,)

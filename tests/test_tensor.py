@@ -1,0 +1,340 @@
+"""How a Tensor behaves: values never change under the graph, and the graph is never cut silently."""
+
+import asyncio
+import copy
+import math
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import tinygrad_edu as tg
+
+
+def variable(data, **options):
+    return tg.Tensor(data, requires_grad=True, **options)
+
+
+def test_integer_data_becomes_float64_only_for_a_gradient():
+    assert variable([1, 2]).dtype == np.float64
+    assert tg.Tensor([1, 2]).dtype == np.array([1]).dtype
+    with pytest.raises(TypeError, match="floating-point"):
+        variable([1, 2], dtype=int)
+
+
+@pytest.mark.parametrize(
+    "data", [1j, "12", None, [object()], {1: 2}, [[1], [1, 2]], np.ma.array([1, 2], mask=[0, 1])]
+)
+def test_what_is_not_real_numbers_is_refused(data):
+    with pytest.raises((TypeError, ValueError)):
+        tg.Tensor(data)
+    with pytest.raises((TypeError, ValueError)):
+        variable(1) * data
+
+
+def test_later_changes_to_the_callers_arrays_reach_nothing():
+    data, factors, index, mask = (
+        np.ones(2),
+        np.array([2.0, 3.0]),
+        np.array([1, 1]),
+        np.ones(2, bool),
+    )
+    x, start = variable(data), tg.Tensor(0)
+    y = (x * factors).sum() + x[index].sum() + tg.where(mask, x, 0).sum() + x[start:].sum()
+    data[:], factors[:][:], index[:], mask[:] = 9, 0, 0, False
+    start += 1
+    y.backward()
+    assert_array_equal(x.numpy(), [1, 1])
+    assert_array_equal(x.grad, [4, 7])
+
+
+def test_a_seed_or_assigned_array_is_copied():
+    x, outside = variable([1, 2]), np.ones(2)
+    (x + 0).backward(outside)
+    x.data = outside
+    outside[:] = 7
+    assert_array_equal(x.grad, [1, 1])
+    assert_array_equal(x.numpy(), [1, 1])
+
+
+def test_an_array_taken_out_is_read_only_and_never_changes():
+    x = tg.Tensor([1.0, 2.0])
+    taken = x.numpy()
+    with pytest.raises(ValueError, match="read-only"):
+        taken[0] = 5
+    x[0] = 5
+    x += 1
+    assert_array_equal(taken, [1, 2])
+    assert_array_equal(x, [6, 3])
+
+
+def test_an_extra_argument_is_not_taken_as_out():
+    x, y = tg.Tensor([1.0]), tg.Tensor([2.0])
+    for call in lambda: tg.exp(x, y), lambda: np.exp(x, y), lambda: np.add.at(y, 0, 1):
+        with pytest.raises((TypeError, ValueError)):
+            call()
+    assert y.item() == 2
+
+
+def subtract_from_data(w):
+    w.data -= 1
+
+
+def subtract_in_place(w):
+    w -= 1
+
+
+def write_an_element(w):
+    w[0] = 2
+
+
+def write_into_data(w):
+    w.data[0] = 2
+
+
+@pytest.mark.parametrize(
+    "update", [subtract_from_data, subtract_in_place, write_an_element, write_into_data]
+)
+def test_update_before_backward(update):
+    w = variable([3])
+    y = (w * w).sum()
+    update(w)
+    y.backward()
+    assert (w.item(), w.grad.item(), w.is_leaf, w.requires_grad) == (2, 6, True, True)
+
+
+def test_a_write_to_data_taken_earlier_undoes_nothing():
+    w = variable([1, 1])
+    data = w.data
+    w -= 1
+    data[0] = 5
+    assert w.tolist() == [5, 0]
+
+
+def test_in_place_on_a_saved_output():
+    x = variable([0, 0])
+    y = x.exp()
+    y *= 3
+    y.sum().backward()
+    assert_array_equal(x.grad, [3, 3])
+    assert_array_equal(y.grad, [1, 1])
+
+
+def test_writes_in_a_loop_give_the_recurrences_gradient():
+    rate, x = variable(2), tg.ones(5)
+    for i in range(1, 5):
+        x[i] = x[i - 1] * rate
+    x.sum().backward()
+    assert_array_equal(x.numpy(), [1, 2, 4, 8, 16])
+    assert rate.grad.item() == 1 + 2 * 2 + 3 * 4 + 4 * 8
+
+
+def test_a_write_leaves_other_tensors_alone():
+    x = tg.Tensor([[1.0, 2.0], [3.0, 4.0]])
+    others = [x.T, x.detach(), x.data, x.copy(), x[:], tg.Tensor(x)]
+    x[0, 0] = 9
+    assert [t[0, 0].item() for t in others] == [1] * len(others)
+
+
+def test_a_failed_write_changes_nothing():
+    x = tg.Tensor([1.0, 2.0])
+    with pytest.raises(IndexError):
+        x[[0, 5]] = 9
+    with pytest.raises(ValueError, match="shape"):
+        x += np.ones((2, 2))
+    assert_array_equal(x, [1, 2])
+
+
+def test_in_place_keeps_the_dtype():
+    x, counts = tg.ones(2, np.float32), tg.Tensor([1, 2])
+    x -= np.full(2, 0.5)
+    assert x.dtype == np.float32
+    with pytest.raises(TypeError, match="cannot store"):
+        counts += 0.5
+    with pytest.raises(TypeError, match="cut"):
+        counts[0] = variable(1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        "t[0][1] = 5",
+        "t[0][1] += 5",
+        "t.T[0] = 5",
+        "t.reshape(-1)[0] = 5",
+        "t.detach()[0] = 5",
+        "t.data[0][1] = 5",
+        "row = t[0]; row += 1",
+        "for row in t: row *= 2",
+        "t[0].zero_()",
+    ],
+)
+def test_a_write_through_a_view_shows_the_right_spelling(write):
+    with pytest.raises(ValueError, match=r"t\[0, 1\] = 5"):
+        exec(write, {"t": tg.ones((2, 2))})
+
+
+def test_writes_that_numpy_would_not_share_are_allowed():
+    t = tg.zeros((2, 2))
+    t[0] += 1
+    t[:, 1] += 2
+    t[1:] -= 1
+    picked, fresh, element = t[[0]], (t * 2).reshape(-1), t[0, 0]
+    picked += 1
+    fresh[0] = 7
+    element += 1
+    assert_array_equal(t, [[1, 3], [-1, 1]])
+
+
+def test_gradients_are_not_shared():
+    a, b = variable([1, 2]), variable([3, 4])
+    (a + b).sum().backward()
+    a.grad *= 0
+    assert_array_equal(b.grad, [1, 1])
+    b.grad[0] = 5
+    assert_array_equal(a.grad, [0, 0])
+
+
+@pytest.mark.parametrize(
+    "cut", [float, math.exp, np.asarray, tg.Tensor, lambda x: np.sum([x, x]), np.float64]
+)
+def test_a_live_graph_is_not_cut_silently(cut):
+    x = variable(1.0)
+    with pytest.raises((TypeError, ValueError), match=r"\.numpy\(\), \.item\(\)"):
+        cut(x * 2)
+
+
+def test_writing_a_live_tensor_into_an_array_is_refused():
+    x, array = variable([1.0]), np.zeros(1)
+    with pytest.raises(TypeError, match="a = a"):
+        array += x
+    with pytest.raises(TypeError, match="cut"):
+        array[:] = x
+
+
+def test_values_come_out_once_no_gradient_can_flow():
+    x = variable(2.0)
+    y = x * x
+    with tg.no_grad():
+        assert float(x) == 2
+    y.backward()
+    assert float(y) == np.asarray(y) == np.median([y]) == 4
+
+
+def test_looking_always_works():
+    y = (variable([1.5]) * 2).named("y")
+    assert repr(y) == "Tensor([3.], requires_grad=True, name='y')"
+    assert f"{y:.2f}" == "3.00"
+    assert y > 2 and y == 3 and np.allclose(y, 3) and np.array_equal(y, [3]) and 3 in y
+    assert y != "text" and np.shape(y) == (1,) and y.tolist() == [3]
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (np.median, "np.median"),
+        (np.cbrt, "np.cbrt"),
+        (np.add.reduce, "np.add.reduce"),
+        (np.fft.fft, "np.fft.fft"),
+        (lambda x: np.sum(x, where=True), "np.sum with these arguments"),
+    ],
+)
+def test_a_numpy_function_without_a_derivative_says_so(call, name):
+    with pytest.raises(TypeError, match=f"{name}.* has no derivative"):
+        call(variable([1.0, 8.0]))
+    assert_array_equal(call(tg.Tensor([1.0, 8.0])), call(np.array([1.0, 8.0])))
+
+
+def test_a_shape_error_names_the_op_the_shapes_and_the_tensors():
+    W, inputs = variable(np.ones((4, 2)), name="W1"), tg.ones((3, 5))
+    with pytest.raises(ValueError, match=r"matmul of W1 \(4, 2\) and inputs \(3, 5\).*2 columns"):
+        W @ inputs
+    with pytest.raises(ValueError, match=r"add of W1 \(4, 2\) and inputs \(3, 5\).*broadcast"):
+        np.add(W, inputs)
+    with pytest.raises(ValueError, match=r"reshape of W1 \(4, 2\)"):
+        W.reshape(3)
+    with pytest.raises(IndexError, match=r"index of W1 \(4, 2\)"):
+        W[4]
+
+
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_a_copy_is_independent_and_keeps_its_gradient(clone):
+    x = variable([1, 2], name="x")
+    (x * x).sum().backward()
+    twin = clone(x)
+    twin.sum().backward()
+    twin[0] = 9
+    assert (twin.name, twin.grad.tolist(), twin.tolist()) == ("x", [3, 5], [9, 2])
+    assert (x.grad.tolist(), x.tolist()) == ([2, 4], [1, 2])
+    with pytest.raises(TypeError, match="cut"):
+        clone(x * 2)
+
+
+def test_array_keeps_the_gradients_of_nested_tensors():
+    angle = variable(0.0)
+    tg.array([[tg.cos(angle), -tg.sin(angle)], [0, 1]]).sum().backward()
+    assert angle.grad.item() == -1
+
+
+def test_no_grad_nests_and_survives_errors():
+    x = variable(1.0)
+    with pytest.raises(KeyError), tg.no_grad():
+        assert not (x * 2).requires_grad
+        assert tg.enable_grad()(lambda: x * 2)().requires_grad
+        raise KeyError
+    assert (x * 2).requires_grad
+
+
+def test_no_grad_does_not_reach_another_thread():
+    x, results = variable(1.0), []
+    with tg.no_grad():
+        thread = threading.Thread(target=lambda: results.append(x * 2))
+        thread.start()
+        thread.join()
+    assert results[0].requires_grad
+
+
+def test_no_grad_does_not_reach_another_task():
+    async def evaluating():
+        with tg.no_grad():
+            await asyncio.sleep(0)
+
+    async def training():
+        return variable(1.0) * 2
+
+    async def both():
+        return await asyncio.gather(evaluating(), training())
+
+    assert asyncio.run(both())[1].requires_grad
+
+
+def test_manual_seed_repeats_every_random_helper():
+    def draws():
+        tg.manual_seed(3)
+        made = [tg.rand(2), tg.randn((2,), dtype=np.float32), tg.randint(0, 9, 2), tg.randperm(4)]
+        return [t.tolist() for t in made]
+
+    assert draws() == draws()
+    assert sorted(draws()[-1]) == [0, 1, 2, 3]
+    assert tg.rand(2).tolist() != draws()[0]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda xp: xp.zeros((2, 1)),
+        lambda xp: xp.ones(2, dtype=np.float32),
+        lambda xp: xp.full((2,), 7),
+        lambda xp: xp.full_like(np.ones(2, np.float32), 7),
+        lambda xp: xp.zeros_like([1, 2]),
+        lambda xp: xp.eye(2, 3, 1),
+        lambda xp: xp.arange(1, 7, 2),
+        lambda xp: xp.linspace(0, 1, 3),
+    ],
+)
+def test_creation_is_numpys(make):
+    assert_array_equal(make(tg).numpy(), make(np), strict=True)
