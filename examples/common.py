@@ -2,12 +2,15 @@
 
 import argparse
 import csv
+import importlib.util
 import re
 import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+
+import tinygrad_edu as tg
 
 
 def command_line(description, data=None):
@@ -38,7 +41,7 @@ def read_two_columns(path):
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
     last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
     separator = next((mark for mark in ";\t|," if mark in last), " ")
-    rows, commas = [], []
+    rows, commas, header = [], [], ["the first column", "the second"]
     for n, row in enumerate(csv.reader(lines, delimiter=separator, skipinitialspace=True), 1):
         cells = [cell.strip() for cell in row if cell.strip()]
         numbers = [_number(cell) for cell in cells]
@@ -47,12 +50,16 @@ def read_two_columns(path):
             commas += [cell for cell in cells if "," in cell]
         elif cells and (rows or _is_broken_row(numbers, separator)):
             sys.exit(f"{path}, line {n}: {lines[n - 1]!r} is not two numbers. Mend or remove it.")
+        elif len(cells) == 2:
+            header = cells
     if len(rows) < 2:
         sys.exit(f"{path} needs rows of exactly two numbers, x and y, saved as UTF-8 CSV.")
     if commas and all(re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", cell) for cell in commas):
         sys.exit(
-            f"{path}: the comma in {commas[0]} may mark thousands or decimals. Use a point for decimals, and nothing for thousands."
+            f"{path}: the comma in {commas[0]} may mark thousands or decimals. Use a point for "
+            "decimals, and nothing for thousands."
         )
+    print(f"{len(rows)} rows. x is {header[0]}, and y is {header[1]}.")
     return np.array(rows).T
 
 
@@ -80,6 +87,11 @@ def tumours():
     test = np.arange(len(labels)) % 5 == 0
     features = (features - features[~test].mean(axis=0)) / features[~test].std(axis=0)
     return [(features[rows].T, labels[None, rows].astype(float)) for rows in (~test, test)]
+
+
+def compiled(step):
+    """`step` as native code, if the [jit] extra is installed."""
+    return tg.jit(step) if importlib.util.find_spec("llvmlite") else step
 
 
 def accuracy(probabilities, Y):

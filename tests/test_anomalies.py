@@ -82,9 +82,9 @@ def test_a_diverging_loop_warns_once():
 
 
 def test_detect_anomaly_stops_at_the_forward_op():
-    with pytest.raises(FloatingPointError, match=r"(?s)log gave nan at \[1\] from -2.*tg.log\("):
-        with tg.detect_anomaly():
-            tg.log(variable([1.0, -2.0]))
+    expected = r"(?s)log gave nan at \[1\] from -2.*tg.log\("
+    with pytest.raises(FloatingPointError, match=expected), tg.detect_anomaly():
+        tg.log(variable([1.0, -2.0]))
 
 
 def test_detect_anomaly_stops_backward_and_names_the_forward_line():

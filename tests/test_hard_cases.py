@@ -173,6 +173,16 @@ def test_large_masks_clear_nan_as_small_ones_do():
     assert_array_equal(w.grad, np.nan_to_num(data))
 
 
+@pytest.mark.parametrize("shape", [(700, 9), (9, 700), (40, 13, 11)])
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray])
+def test_large_arrays_give_what_small_ones_do(shape, layout):
+    x = layout(tg.randn(shape).numpy())
+    assert_array_equal(tg.relu(tg.Tensor(x)), x * (x > 0))
+    assert_allclose(tg.softmax(tg.Tensor(x)), special.softmax(x, -1))
+    for axis in 0, 1, -1, (0, -1):
+        assert_allclose(tg.Tensor(x).mean(axis), x.mean(axis), atol=1e-14, strict=True)
+
+
 def test_large_einsum_agrees_with_matmul():
     a, b = tg.randn(3, 40, 50, requires_grad=True), tg.randn(1, 50, 30)
     tg.einsum("bij,bjk->bik", a, b).sum().backward()

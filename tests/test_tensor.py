@@ -1,4 +1,4 @@
-"""How a Tensor behaves: values never change under the graph, and the graph is never cut silently."""
+"""Tensor: values never change under the graph, and the graph is never cut silently."""
 
 import asyncio
 import copy

@@ -8,7 +8,7 @@ from tinygrad_edu.op import Array, Op, Shape, elementwise, operand
 from tinygrad_edu.ops import reductions
 from tinygrad_edu.ops.logic import isinf, keep, where_op
 from tinygrad_edu.ops.reductions import aligned, axes_of
-from tinygrad_edu.ops.shape import Axes
+from tinygrad_edu.ops.shape import Axes, total
 from tinygrad_edu.ops.transcendental import exp
 
 
@@ -27,6 +27,12 @@ def _sigmoid(z: Array) -> Array:
     return np.reciprocal(_QUIET.copy().run(np.exp, -floating(z)) + 1.0)
 
 
+def _relu(z: Array) -> Array:
+    if getattr(z, "size", 0) > 4096 and z.dtype.kind == "f":
+        return z.clip(0, np.inf)  # maximum has no vector loop for a scalar, and clip does
+    return np.maximum(z, 0)
+
+
 def _softplus(z: Array) -> Array:
     z = floating(z)
     return np.maximum(z, 0) + np.log1p(np.exp(-np.abs(z)))
@@ -40,7 +46,7 @@ softplus = elementwise(
 )
 relu = elementwise(
     "relu",
-    lambda z: np.maximum(z, 0),
+    _relu,
     lambda g, out, z: keep(g, z > 0),
     doc="max(z, 0). Its slope at 0 is 0.",
 )
@@ -77,7 +83,11 @@ logaddexp = elementwise(
 def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
     """`x` less its maximum, so that exp cannot overflow, and that maximum."""
     x = floating(x)
-    peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
+    if axis == (x.ndim - 1,) and x.shape[-1] <= 48 and x.size > 256:
+        # NumPy reduces a short last axis one row at a time, but a first axis all at once.
+        peak = np.maximum.reduce(x.reshape(-1, x.shape[-1]).T.copy()).reshape(*x.shape[:-1], 1)
+    else:
+        peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
     if np.isfinite(peak).all():
         return x - peak, peak
     with np.errstate(invalid="ignore"):
@@ -86,11 +96,12 @@ def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
 
 def _total(exponentials: Array, axis: Shape) -> Array:
     """Their sum, which the peak makes at least 1. A row of −inf gets 1 too, and not 0 / 0."""
-    return np.maximum(np.add.reduce(exponentials, axis, keepdims=True), 1)
+    return np.maximum(total(exponentials, axis, True), 1)
 
 
 def _softmax_forward(x: Array, axis: Shape) -> Array:
-    exponentials = np.exp(_below_peak(x, axis)[0])
+    shifted = np.asarray(_below_peak(x, axis)[0])
+    exponentials = np.exp(shifted, out=shifted)
     exponentials /= _total(exponentials, axis)
     return exponentials
 

@@ -18,6 +18,12 @@ def rows(x: Array) -> Array:
     return x if x.ndim == 2 else reshaped(x, shape=(math.prod(x.shape[:-1]), x.shape[-1]))
 
 
+def _product(a: Array, b: Array) -> Array:
+    # matmul is slower to start, and leaves BLAS for outer products; dot clears its result first.
+    large = a.size + b.size > 8192 and len(b) > 1 and a.flags.forc and b.flags.forc
+    return a @ b if large else a.dot(b)
+
+
 def _matmul(a: Array, b: Array) -> Array:
     if not (getattr(a, "ndim", 0) and getattr(b, "ndim", 0)):
         raise ValueError("a number has no axis to multiply along; use * to scale")
@@ -25,8 +31,8 @@ def _matmul(a: Array, b: Array) -> Array:
         if b.ndim > 2:
             return np.matmul(a, b)
         if a.ndim > 2:  # one large product is quicker than a stack of small ones
-            return rows(a).dot(b).reshape(a.shape[:-1] + b.shape[1:])
-        return a.dot(b)  # matmul is slower to start, and leaves BLAS for outer products
+            return _product(rows(a), b).reshape(a.shape[:-1] + b.shape[1:])
+        return _product(a, b)
     except ValueError:
         columns, inner = a.shape[-1], b.shape[-2:][0]
         raise ValueError(

@@ -22,6 +22,7 @@ from tinygrad_edu.ops.shape import (
     reshape,
     reshaped,
     stack,
+    total,
 )
 
 
@@ -53,8 +54,8 @@ def _sum_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Ar
 def _mean_forward(x: Array, axis: Shape, keepdims: Any) -> Array:
     if x.dtype.char not in "fd":  # integers and float16 need a wider type to add up in
         return np.mean(x, axis, keepdims=keepdims)
-    total = np.add.reduce(x, axis, None, None, keepdims)
-    return total / (x.size // (total.size or 1))
+    summed = total(x, axis, keepdims)
+    return summed / (x.size // (summed.size or 1))
 
 
 def _mean_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -100,7 +101,7 @@ def _std_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool, ddof:
     return _var_rule(keep(g / (2 * out), varies), out, x, axis, keepdims, ddof)
 
 
-_sum = Op("sum", np.add.reduce, _sum_rule, routes=True)
+_sum = Op("sum", total, _sum_rule, routes=True)
 _mean = Op("mean", _mean_forward, _mean_rule, routes=True)
 _prod = Op("prod", np.multiply.reduce, _prod_rule)
 _max = Op("max", np.maximum.reduce, _extreme_rule)

@@ -76,13 +76,29 @@ def _summing(shape: Shape, large: Shape, dtype: np.dtype[Any]) -> Callable[[Arra
     n, rest = math.prod(large[i] for i in axes), math.prod(shape)
     # A product with ones is several times quicker than np.sum, above all along short axes. Past
     # this length it would lose digits that np.sum keeps.
-    if axes and dtype.char in "fd" and n <= 16384:
-        ones = np.ones(n, dtype)
-        if not kept or kept[-1] < axes[0]:
-            return lambda x: x.reshape(rest, n).dot(ones).reshape(shape)
-        if axes[-1] < kept[0]:
-            return lambda x: ones.dot(x.reshape(n, rest)).reshape(shape)
-    return lambda x: np.add.reduce(x, axes, dtype).reshape(shape)
+    if not (axes and dtype.char in "fd" and n <= 16384):
+        return lambda x: np.add.reduce(x, axes, dtype).reshape(shape)
+    ones = np.ones(n, dtype)
+    trailing, leading = not kept or kept[-1] < axes[0], bool(kept) and axes[-1] < kept[0]
+
+    def add_up(x: Array) -> Array:
+        if x.ndim <= 2 or x.flags.c_contiguous:  # or else the reshape would copy
+            if trailing:
+                return x.reshape(rest, n).dot(ones).reshape(shape)
+            if leading:
+                return ones.dot(x.reshape(n, rest)).reshape(shape)
+        return np.add.reduce(x, axes).reshape(shape)
+
+    return add_up
+
+
+def total(x: Array, axis: Shape, keepdims: Any) -> Array:
+    """`np.sum` of a plain array."""
+    if x.size < 256 or len(axis) == x.ndim or x.dtype.kind != "f":
+        return np.add.reduce(x, axis, None, None, keepdims)
+    shape = tuple([1 if i in axis else n for i, n in enumerate(x.shape)])
+    summed = _summing(shape, x.shape, x.dtype)(x)
+    return summed if keepdims else summed.squeeze(axis)
 
 
 sum_to = Op(
