@@ -1,43 +1,18 @@
-"""Checks gradients against finite differences."""
+"""Gradient checking: whether a backward pass is right and, if not, why.
 
-import copy
-from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+Read in this order:
 
-import numpy as np
+    surroundings  the state that a function can reach, held still during a check
+    subjects      Tensor functions, custom ops and NumPy functions behind one interface
+    slopes        one derivative, measured with an error bar
+    trials        a gradient compared with such slopes, in random directions
+    evidence      the true gradient of an input that failed, element by element
+    causes        tests that tell one mistake from another; `regions` has those of where it lies
+    blame         which op of a graph is at fault
+    check         gradcheck itself; `report` is what it returns
+"""
 
-from tinygrad_edu.creation import generator
-from tinygrad_edu.graph import ancestry
-from tinygrad_edu.tensor import Tensor, gradients, wrap
-from tinygrad_edu.trees import leaves
+from tinygrad_edu.checking.check import gradcheck
+from tinygrad_edu.checking.report import Finding, GradcheckError, Report, Row
 
-
-def gradcheck(f: Callable[..., Any], *inputs: Any) -> SimpleNamespace:
-    """Raises AssertionError unless the gradients of `f` match finite differences."""
-    f, rng, state = copy.deepcopy(f), np.random.default_rng(0), generator().bit_generator.state
-    args = [
-        Tensor(x.detach() if isinstance(x, Tensor) else x) if hasattr(x, "shape") else x
-        for x in inputs
-    ]
-    free = [x.requires_grad_() for x in args if isinstance(x, Tensor) and x.dtype.kind == "f"]
-    free += list(getattr(f, "parameters", list)())
-
-    def run() -> list[Tensor]:
-        generator().bit_generator.state = state
-        return leaves(f(*args))
-
-    seeds = [(out._node, wrap(np.asarray(rng.normal(size=out.shape)))) for out in run()]
-    nodes = [x._node for x in free]
-    found = gradients(ancestry([node for node, _ in seeds]), seeds, nodes)
-    for i, x in enumerate(free):
-        start, direction, costs = x._value, rng.normal(size=x.shape), []
-        for step in 1e-6, -1e-6:
-            x._value = np.asarray(start + step * direction)
-            costs.append(sum((y._value * u._value).sum() for y, (_, u) in zip(run(), seeds)))
-        x._value = start
-        claimed = (found[x._node]._value * direction).sum() if x._node in found else 0
-        measured = (costs[0] - costs[1]) / 2e-6
-        assert abs(claimed - measured) <= 1e-6 + 1e-5 * abs(measured), (i, claimed, measured)
-    generator().bit_generator.state = state
-    return SimpleNamespace(ok=True)
+__all__ = ["Finding", "GradcheckError", "Report", "Row", "gradcheck"]
