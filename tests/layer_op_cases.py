@@ -1,9 +1,9 @@
 """A case for every op that the layers add, in the form of `op_cases.CASES`."""
 
-import numpy as np
 from hypothesis import strategies as st
 from op_cases import batches, case, sides, unary
 
+import tinygrad_edu as tg
 from tinygrad_edu.nn import functional as F
 from tinygrad_edu.ops import recurrent
 
@@ -59,7 +59,7 @@ CASES = {
     "conv2d": convolutions(),
     "max_pool2d": poolings(F.max_pool2d),
     "avg_pool2d": poolings(F.avg_pool2d),
-    "embedding": case(lambda table: F.embedding(np.array([[2, 0], [2, 1]]), table), [(4, 3)]),
+    "embedding": case(lambda table: F.embedding(tg.Tensor([[2, 0], [2, 1]]), table), [(4, 3)]),
     "rnn with tanh": sequences(recurrent.rnn, 1, nonlinearity="tanh"),
     "rnn with relu": sequences(recurrent.rnn, 1, nonlinearity="relu"),
     "gru": sequences(recurrent.gru, 3, bias=True),

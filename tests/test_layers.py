@@ -41,7 +41,7 @@ def test_float32_stays_float32(case):
     def single(x):
         return tg.Tensor(x, True, np.float32) if x.dtype.kind == "f" else tg.Tensor(x)
 
-    model = case.build(nn, single).astype(np.float32)
+    model = case.build(nn, tg.Tensor).astype(np.float32)
     for training in True, False:
         with tg.detect_anomaly():
             outputs = leaves(model.train(training)(*converted(single, case.inputs)))
@@ -64,7 +64,7 @@ def trained(library, tensor, model, inputs):
     for _ in range(20):
         outputs, random = leaves(model(*inputs)), np.random.default_rng(0)
         sum((out * tensor(random.normal(size=out.shape))).sum() for out in outputs).backward()
-        seen += outputs + [x.grad for x in free]
+        seen += [out * 1 for out in outputs] + [x.grad for x in free]  # PyTorch returns views
         with library.no_grad():
             for x in free:
                 x -= 0.002 * x.grad.clip(-1, 1)

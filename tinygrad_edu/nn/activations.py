@@ -1,6 +1,6 @@
 """Activations, each as a function and as a module.
 
-`inplace` is accepted, as in PyTorch, but the input never changes: use the result.
+Modules accept `inplace`, as in PyTorch, but the input never changes: use the result.
 """
 
 import math

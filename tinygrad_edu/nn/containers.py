@@ -79,7 +79,7 @@ class _Dict(Module, MutableMapping[str, Any]):
 
     def __getattr__(self, name: str) -> Any:
         items = vars(self).get("_items", {})
-        return items[name] if name in items else super().__getattr__(name)
+        return items[name] if name in items else object.__getattribute__(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self).get("_items", {}):

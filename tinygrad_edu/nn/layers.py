@@ -73,7 +73,17 @@ def one_hot(tensor: Array, num_classes: int = -1) -> Array:
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
     """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
-    indices = losses.in_range(operand(input), classes=len(weight))
+    try:
+        indices = losses.in_range(indices := operand(input), classes=len(weight))
+    except ValueError:
+        if indices.dtype.kind not in "iu":
+            raise TypeError(
+                f"An embedding looks up integers, not {indices.dtype}. Use .astype(int)."
+            ) from None
+        raise IndexError(
+            f"This embedding has the rows 0 to {len(weight) - 1}, but the indices run from "
+            f"{int(indices.min())} to {int(indices.max())}."
+        ) from None
     found = index(weight, indices)
     if padding_idx is None or not isinstance(found, Tensor):
         return found
@@ -148,12 +158,12 @@ def _dropped(input: Array, p: float, training: bool, mask_shape: Shape) -> Array
     return input * (kept * np.result_type(input.dtype, 1.0).type(1 / (1 - p) if p < 1 else 0))
 
 
-def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """Zeroes each element with probability `p`, and scales the rest by 1 / (1 − p)."""
     return _dropped(input := operand(input), p, training, input.shape)
 
 
-def dropout2d(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+def dropout2d(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """Dropout of whole channels of (N, C, H, W)."""
     input = operand(input)
     return _dropped(input, p, training, input.shape[:2] + (1,) * (input.ndim - 2))

@@ -211,7 +211,7 @@ def cross_entropy(
     scores, weight = _by_class("cross_entropy", input, weight)
     spread = label_smoothing / max(scores.shape[1], 1)
     if target.shape == input.shape:
-        if target.dtype.kind != "f" and scores.shape[1] == 1:
+        if scores.shape[1] == 1:  # the loss would be 0 whatever the score
             raise ValueError(
                 f"cross_entropy needs a score for each of two or more classes, not "
                 f"{describe(input)}. For one score, use binary_cross_entropy_with_logits."

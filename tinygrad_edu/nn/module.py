@@ -3,22 +3,26 @@
 from __future__ import annotations
 
 import inspect
+import reprlib
 import textwrap
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_edu.callers import warn
 from tinygrad_edu.graph import Mode, Scope, mode
 from tinygrad_edu.mistakes import real_array
+from tinygrad_edu.nn.members import Member, Named, dotted, each_once, members_in
 from tinygrad_edu.op import Array
 from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor, wrap
 
+# The modules that a walk is inside of. A child may hold its parent, and must not lead back to it.
+_visiting: ContextVar[tuple[int, ...]] = ContextVar("visiting", default=())
 
-class Parameter(Tensor):
+
+class Parameter(Tensor, Member):
     """A Tensor that a Module trains. `data` is copied, and its graph is left behind."""
 
     def __init__(
@@ -42,7 +46,7 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-class Module:
+class Module(Member):
     """The base class of layers and models. Set attributes in `__init__`, and define `forward`.
 
     Parameters and modules count wherever an attribute holds them: directly, or in lists, tuples
@@ -63,16 +67,21 @@ class Module:
         recording, strict, observer, scope = mode.get()
         token = mode.set(tuple.__new__(Mode, (recording, strict, observer, Scope(self, scope))))
         try:
-            for hook in tuple(self._hooks_before or ()):
-                if (changed := hook(self, args)) is not None:
-                    args = changed if isinstance(changed, tuple) else (changed,)
-            out = self.forward(*args, **kwargs)
-            for hook in tuple(self._hooks_after or ()):
-                if (changed := hook(self, args, out)) is not None:
-                    out = changed
-            return out
+            if self._hooks_before or self._hooks_after:
+                return self._forward_with_hooks(args, kwargs)
+            return self.forward(*args, **kwargs)
         finally:
             mode.reset(token)
+
+    def _forward_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for hook in tuple(self._hooks_before or ()):
+            if (changed := hook(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        out = self.forward(*args, **kwargs)
+        for hook in tuple(self._hooks_after or ()):
+            if (changed := hook(self, args, out)) is not None:
+                out = changed
+        return out
 
     def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Calls `hook(module, args)` before each call. What it returns replaces the arguments."""
@@ -99,8 +108,12 @@ class Module:
         object.__setattr__(self, name, value)
 
     def __getattr__(self, name: str) -> Any:
-        # Defined so that type checkers accept members added by name, such as buffers.
-        return object.__getattribute__(self, name)
+        if name in ("to", "cpu", "cuda", "float", "double", "half"):
+            raise AttributeError(
+                f"A module has no .{name}(): everything runs on the CPU, and .astype(np.float32) "
+                "changes the dtype."
+            )
+        return object.__getattribute__(self, name)  # raises Python's own error
 
     def _add(self, name: str, value: Any, kind: type) -> None:
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
@@ -127,19 +140,19 @@ class Module:
     def _attributes(self) -> Iterable[tuple[Any, Any]]:
         return vars(self).items()
 
-    def _members(self) -> list[tuple[str, Any]]:
+    def _members(self) -> list[Named]:
         """This module's own parameters and children, by name."""
-        return _members_in(self._attributes(), "", ())
+        return members_in(self._attributes())
 
     def _tree(
         self, path: str = "", above: tuple[int, ...] = ()
-    ) -> Iterator[tuple[str, Module, list[tuple[str, Any]]]]:
+    ) -> Iterator[tuple[str, Module, list[Named]]]:
         """(path, module, members) for this module and all below it. Shared ones come repeatedly."""
         above, members = (*above, id(self)), self._members()
         yield path, self, members
         for name, member in members:
             if isinstance(member, Module) and id(member) not in above:
-                yield from member._tree(_joined(path, name), above)
+                yield from member._tree(dotted(path, name), above)
 
     def _own_buffers(self) -> list[tuple[str, Tensor]]:
         found = [(name, vars(self).get(name)) for name in self._buffer_is_saved]
@@ -147,7 +160,7 @@ class Module:
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         """The modules directly inside this one, with their names."""
-        return _once((name, x) for name, x in self._members() if isinstance(x, Module))
+        return each_once((name, x) for name, x in self._members() if isinstance(x, Module))
 
     def children(self) -> Iterator[Module]:
         """The modules directly inside this one."""
@@ -155,7 +168,7 @@ class Module:
 
     def named_modules(self, prefix: str = "") -> Iterator[tuple[str, Module]]:
         """This module and all below it, with their dotted paths."""
-        return _once((path, module) for path, module, _ in self._tree(prefix))
+        return each_once((path, module) for path, module, _ in self._tree(prefix))
 
     def modules(self) -> Iterator[Module]:
         """This module and all below it."""
@@ -165,8 +178,8 @@ class Module:
         self, prefix: str = "", recurse: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, with its dotted path."""
-        return _once(
-            (_joined(path, name), member)
+        return each_once(
+            (dotted(path, name), member)
             for path, module, members in self._tree(prefix)
             if recurse or module is self
             for name, member in members
@@ -179,8 +192,8 @@ class Module:
 
     def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
         """Each buffer once, with its dotted path."""
-        return _once(
-            (_joined(path, name), buffer)
+        return each_once(
+            (dotted(path, name), buffer)
             for path, module, _ in self._tree(prefix)
             if recurse or module is self
             for name, buffer in module._own_buffers()
@@ -192,13 +205,21 @@ class Module:
 
     # Changing all members at once
 
+    def _for_each_child(self, visit: Callable[[Module], object]) -> None:
+        token = _visiting.set(above := (*_visiting.get(), id(self)))
+        try:
+            for child in self.children():
+                if id(child) not in above:
+                    visit(child)
+        finally:
+            _visiting.reset(token)
+
     def train(self, mode: bool = True) -> Self:
         """Turns dropout and the updating of batch statistics on or off, here and below."""
         if not isinstance(mode, bool):
             raise TypeError("train() only sets a mode, True or False. It runs no training loop.")
         self.training = mode
-        for child in self.children():
-            child.train(mode)
+        self._for_each_child(lambda child: child.train(mode))
         return self
 
     def eval(self) -> Self:
@@ -207,8 +228,7 @@ class Module:
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Calls `fn` on every module below this one, and then on this one."""
-        for child in self.children():
-            child.apply(fn)
+        self._for_each_child(lambda child: child.apply(fn))
         fn(self)
         return self
 
@@ -240,11 +260,13 @@ class Module:
     # Saving and loading
 
     def _state(self) -> dict[str, Tensor]:
-        state = {}
+        state: dict[str, Tensor] = {}
         for path, module, members in self._tree():
-            saved = [(name, x) for name, x in members if isinstance(x, Parameter)]
+            saved: list[Named] = [(name, x) for name, x in members if isinstance(x, Parameter)]
             saved += [pair for pair in module._own_buffers() if module._buffer_is_saved[pair[0]]]
-            state.update({_joined(path, name): tensor for name, tensor in saved})
+            for name, tensor in saved:
+                if state.setdefault(key := dotted(path, name), tensor) is not tensor:
+                    raise ValueError(f"Two tensors would be saved as {key}. Rename a dict's key.")
         return state
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -297,12 +319,15 @@ class Module:
         shown = []
         for name, argument in inspect.signature(type(self)).parameters.items():
             value = vars(self).get(name, argument.default)
+            value = value.item() if isinstance(value, np.generic) else value
             if value is None and argument.default is True:  # as with bias=False
                 value = False
             plain = isinstance(value, int | float | str | tuple)
-            if plain and not _members_in([(name, value)], "", ()):
+            if plain and not members_in([(name, value)]):
                 repeated = isinstance(value, tuple) and all(n == argument.default for n in value)
-                shown += [f"{name}={value!r}"] * (value != argument.default and not repeated)
+                shown += [f"{name}={reprlib.repr(value)}"] * (
+                    value != argument.default and not repeated
+                )
         return ", ".join(shown)
 
     def _describe(self, above: tuple[int, ...]) -> str:
@@ -322,45 +347,3 @@ class Module:
 
     def __repr__(self) -> str:
         return self._describe(())
-
-
-_MEMBERS = (Module, Parameter)
-_HOLDERS = (list, tuple, dict, deque, set, frozenset)
-
-
-def _members_in(
-    items: Iterable[tuple[Any, Any]], path: str, above: tuple[int, ...]
-) -> list[tuple[str, Any]]:
-    """The parameters and modules among `items`, however deep in plain containers."""
-    found: list[tuple[str, Any]] = []
-    for key, value in items:
-        if isinstance(value, _MEMBERS):
-            found.append((_joined(path, str(key)), value))
-        elif isinstance(value, _HOLDERS) and id(value) not in above:
-            kinds = set(map(type, value.values() if isinstance(value, dict) else value))
-            if not any(issubclass(kind, _MEMBERS + _HOLDERS) for kind in kinds):
-                continue  # a long list of numbers or words is passed over at C speed
-            name = _joined(path, str(key))
-            inner = value.items() if isinstance(value, dict) else enumerate(value)
-            members = _members_in(inner, name, (*above, id(value)))
-            if members and isinstance(value, set | frozenset):
-                raise TypeError(f"{name} is a set, whose layers have no order. Use a list.")
-            found += members
-        elif type(value) is Tensor and value.requires_grad and value.is_leaf:
-            warn(
-                f"{_joined(path, str(key))} needs a gradient but is a plain Tensor, so it is not "
-                "among the module's parameters. To train it, make it an nn.Parameter."
-            )
-    return found
-
-
-def _joined(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name
-
-
-def _once(named: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
-    """Each object under the first of its names."""
-    first: dict[int, tuple[str, Any]] = {}
-    for name, value in named:
-        first.setdefault(id(value), (name, value))
-    return iter(first.values())

@@ -169,12 +169,13 @@ class _BatchNorm(_Norm):
         if np.ndim(input) not in ranks:
             raise ValueError(f"{type(self).__name__} needs {layout}, not {describe(input)}.")
         counts = self.training and self.track_running_stats and self.running_mean is not None
-        running = self.running_mean, self.running_var
-        running = (None, None) if self.training and not counts else running
+        mean, var = self.running_mean, self.running_var
+        if self.training and not counts:
+            mean = var = None
         seen = self.num_batches_tracked + 1 if counts else 1
         momentum = 1 / seen if self.momentum is None else self.momentum
         from_batch = self.training or self.running_mean is None
-        out = batch_norm(input, *running, self.weight, self.bias, from_batch, momentum, self.eps)
+        out = batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps)
         if counts:
             self.num_batches_tracked.data = seen
         return out

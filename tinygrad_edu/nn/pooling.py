@@ -35,6 +35,16 @@ def _pooling_window(
     return window
 
 
+def _stages(window: Window) -> list[Window]:
+    """The window, or one across and then one down if that unfolds fewer elements."""
+    (height, width), (stride_down, _) = window.size, window.stride
+    if width * stride_down + height >= width * height:
+        return [window]
+    fields = list(zip(window, (1, 1, (0, 0), 1), strict=True))
+    across = Window._make((idle, pair[1]) for pair, idle in fields)
+    return [across, Window._make((pair[0], idle) for pair, idle in fields)]
+
+
 def _max_pool(
     axes: int, input: Array, geometry: tuple[Sizes, Sizes | None, Sizes, Sizes], ceil_mode: bool
 ) -> Array:
@@ -42,7 +52,9 @@ def _max_pool(
     window = _pooling_window(layer, images, axes, geometry, ceil_mode)
     kind = images.dtype.kind
     lowest = np.iinfo(images.dtype).min if kind == "i" else -np.inf if kind == "f" else 0
-    return like_input(first_max(unfold(images, lowest, window=window)), input, axes)
+    for stage in _stages(window):
+        images = first_max(unfold(images, lowest, window=stage))
+    return like_input(images, input, axes)
 
 
 def _avg_pool(
@@ -54,7 +66,9 @@ def _avg_pool(
 ) -> Array:
     images = as_images(layer := f"avg_pool{axes}d", input, axes)
     window = _pooling_window(layer, images, axes, (*geometry, 1), ceil_mode)
-    pooled = reductions.mean(unfold(images, 0, window=window), 0)
+    pooled = images
+    for stage in _stages(window):
+        pooled = reductions.mean(unfold(pooled, 0, window=stage), 0)
     if ceil_mode or not count_include_pad:  # windows at the edge may count fewer elements
         shares = []
         for n, places, k, s, (before, _), _ in zip(

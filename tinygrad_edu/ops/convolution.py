@@ -4,6 +4,7 @@ Images are (N, C, H, W) and kernels (O, C / groups, kh, kw). As in all of deep l
 is not flipped. A row of the result is one matrix product, of the kernel with that row's patches.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,26 @@ def _row_matrices(y: Array, groups: int) -> Array:
     return matrices.reshape(rows, groups, channels // groups, columns * batch)
 
 
+def _product(kernel: Array, matrices: Array) -> Array:
+    """`kernel @ matrices`, with a small kernel's product taken a few columns at a time.
+
+    OpenBLAS multiplies without first repacking its operands, and so up to twice as fast, if the
+    product takes no more than a million multiplications.
+    """
+    size, columns = kernel[0].size, matrices.shape[-1]
+    width = math.gcd(columns, 256)
+    if size > 3900 or width < 32 or size * columns <= 1_000_000:
+        return kernel @ matrices
+    out = np.empty(
+        (*matrices.shape[:-2], kernel.shape[1], columns), np.result_type(kernel, matrices)
+    )
+    source, target = (m.reshape(*m.shape[:-1], -1, width).swapaxes(-2, -3) for m in (matrices, out))
+    np.matmul(kernel[:, None], source, target)
+    return out
+
+
 def _convolve(x: Array, weight: Array, *bias: Array, window: Window, groups: int) -> Array:
-    out = _kernel_matrix(weight, groups) @ _patches(x, window, groups)
+    out = _product(_kernel_matrix(weight, groups), _patches(x, window, groups))
     if bias:
         out = add_into(out, bias[0].reshape(groups, -1, 1))
     rows, columns = window.places(x.shape)
@@ -59,14 +78,14 @@ def _input_gradient(g: Array, weight: Array, window: Window, groups: int, shape:
     patches = slid(strips, 1, window, 0).transpose(2, 0, 1, 3, 4, 5, 6)
     kernel = np.ascontiguousarray(_kernel_matrix(weight, groups).mT)
     for patch, row in zip(patches, _row_matrices(g, groups), strict=True):
-        patch += (kernel @ row).reshape(patch.shape)
+        patch += _product(kernel, row).reshape(patch.shape)
     for column in range(window.size[1]):
         target[:, :, :, column] += strips[:, :, :, column]
     return inside
 
 
 def _weight_gradient(g: Array, x: Array, window: Window, groups: int) -> Array:
-    total = np.add.reduce(_row_matrices(g, groups) @ _patches(x, window, groups).mT)
+    total = np.add.reduce(_patches(x, window, groups) @ _row_matrices(g, groups).mT).mT
     (kh, kw), channels = window.size, x.shape[1] // groups
     return np.ascontiguousarray(total.reshape(g.shape[1], kh, channels, kw).swapaxes(1, 2))
 

@@ -17,6 +17,8 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
             "the weight must be (out_features, in_features), and the input's last axis must have "
             "length in_features; examples go in rows, so flatten or transpose the input"
         )
+    if bias and bias[0].shape not in (weight.shape[:1], ()):
+        raise ValueError("the bias must have shape (out_features,)")
     out = matmul.forward(x, weight.T)
     return add_into(out, *bias) if bias else out
 

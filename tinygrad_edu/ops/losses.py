@@ -9,11 +9,10 @@ from tinygrad_edu.ops.activations import log_softmax, softmax
 def _checked(labels: Array, classes: int) -> Array:
     labels = np.asarray(labels)
     if labels.dtype.kind not in "iu":
-        raise ValueError(
-            f"labels and indices must be integers, not {labels.dtype}; use .astype(int)"
-        )
-    if labels.size and not 0 <= labels.min() <= labels.max() < classes:
-        bad = labels[(labels < 0) | (labels >= classes)].flat[0]
+        raise ValueError(f"class labels must be integers, not {labels.dtype}; use .astype(int)")
+    outside = labels.astype(np.uint64) >= classes  # a negative one wraps round to a huge one
+    if np.count_nonzero(outside):
+        bad = labels[outside].flat[0]
         raise ValueError(f"label {bad} is not one of the {classes} classes, 0 to {classes - 1}")
     return labels
 
@@ -27,7 +26,7 @@ one_hot = Op(
 
 
 def _softmax_cross_entropy(z: Array, labels: Array) -> Array:
-    return -log_softmax(z)[np.arange(len(z)), _checked(labels, z.shape[1])]
+    return -log_softmax(z, 1)[np.arange(len(z)), _checked(labels, z.shape[1])]
 
 
 softmax_cross_entropy = Op(
