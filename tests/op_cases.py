@@ -192,7 +192,9 @@ CASES = {
     "clip": broadcasting(np.clip, 3),
     "where": broadcasting(lambda c, x, y: np.where(c > 0, x, y), 3),
     "astype": unary(lambda x: x.astype(np.float64) * x.astype(int)),
-    "filled like": unary(lambda x: x * np.ones_like(x) + np.zeros_like(x)),
+    "filled like": unary(
+        lambda x: x * np.ones_like(x) + np.zeros_like(x) + np.full_like(x, x.sum())
+    ),
     **{name: reduction(getattr(np, name)) for name in ["sum", "mean", "prod", "max", "min"]},
     "var": spread(np.var),
     "std": spread(np.std),

@@ -117,6 +117,7 @@ def test_numpy_table_holds_only_functions_meant_as_numpys():
         "bitwise_or",
         "bitwise_xor",
         "invert",
+        "full_like",
         "ones_like",
         "zeros_like",
     }

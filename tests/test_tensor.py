@@ -226,7 +226,7 @@ def test_values_come_out_once_no_gradient_can_flow():
 def test_looking_always_works():
     y = (variable([1.5]) * 2).named("y")
     assert repr(y) == "Tensor([3.], requires_grad=True, name='y')"
-    assert f"{y:.2f}" == "3.00"
+    assert f"{y:.2f}" == "3.00" and f"{y * [1, 2]:.1f}" == "[3.0 6.0]"
     assert y > 2 and y == 3 and np.allclose(y, 3) and np.array_equal(y, [3]) and 3 in y
     assert y != "text" and np.shape(y) == (1,) and y.tolist() == [3]
 
@@ -278,6 +278,15 @@ def test_array_keeps_the_gradients_of_nested_tensors():
     angle = variable(0.0)
     tg.array([[tg.cos(angle), -tg.sin(angle)], [0, 1]]).sum().backward()
     assert angle.grad.item() == -1
+    tg.full((2, 2), angle).sum().backward()
+    assert angle.grad.item() == 3
+
+
+def test_pytorchs_transpose_does_not_pass_for_numpys():
+    with pytest.warns(RuntimeWarning, match="changes nothing"):
+        tg.eye(2).transpose(0, 1)
+    with pytest.raises(ValueError, match="swapaxes"):
+        tg.ones((2, 3, 4)).transpose(1, 2)
 
 
 def test_no_grad_nests_and_survives_errors():

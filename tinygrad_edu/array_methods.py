@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_edu.callers import warn
 from tinygrad_edu.op import Array, Op, Recorder, Shape
 from tinygrad_edu.ops import activations, indexing, logic, products, reductions, transcendental
 from tinygrad_edu.ops import arithmetic as arith
@@ -215,6 +216,8 @@ class ArrayMethods(Recorder):
         return shapes.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def transpose(self, *axes: Any) -> Tensor:
+        if len(axes) == self.ndim == 2 and axes[0] % 2 == 0:  # PyTorch's way to swap
+            warn(f"As in NumPy, transpose{axes} changes nothing. To swap, use .T or swapaxes.")
         return shapes.transpose(self, axes[0] if len(axes) == 1 else axes or None)
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_edu.op import Array, Op, operand
-from tinygrad_edu.ops.shape import as_shape, stack
+from tinygrad_edu.ops.shape import as_shape, broadcast_to, stack
 from tinygrad_edu.tensor import Tensor, apply, as_tensor
 from tinygrad_edu.trees import leaves
 
@@ -44,6 +44,8 @@ def ones(shape: Size, dtype: Type = None, **options: Unpack[Options]) -> Tensor:
 
 def full(shape: Size, fill_value: Array, dtype: Type = None, **options: Unpack[Options]) -> Tensor:
     """As `numpy.full`."""
+    if isinstance(fill_value, Tensor) and not options:
+        return array(broadcast_to(fill_value, shape), dtype)
     return Tensor(np.full(shape, np.asarray(fill_value)), dtype=dtype, **options)
 
 

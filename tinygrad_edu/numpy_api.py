@@ -25,6 +25,14 @@ _FAMILIES = (
 
 _filled_like = Op("full_like", np.full_like, None)
 
+
+def _full_like(a: Array, fill_value: Array, dtype: Any = None) -> Array:
+    if isinstance(fill_value, int | float):
+        return _filled_like(a, fill_value=fill_value, dtype=dtype)
+    zeros = _filled_like(a, fill_value=0, dtype=dtype)
+    return zeros + shape.broadcast_to(shape.astype(fill_value, zeros.dtype), zeros.shape)
+
+
 # An op that bears a NumPy function's name stands in for it.
 TABLE: dict[Any, Callable[..., Array]] = {
     vars(np)[name]: function
@@ -38,8 +46,9 @@ TABLE: dict[Any, Callable[..., Array]] = {
     np.amin: reductions.min,
     np.fabs: arithmetic.abs,
     np.positive: shape.copy,
-    np.zeros_like: lambda a, dtype=None: _filled_like(a, fill_value=0, dtype=dtype),
-    np.ones_like: lambda a, dtype=None: _filled_like(a, fill_value=1, dtype=dtype),
+    np.zeros_like: lambda a, dtype=None: _full_like(a, 0, dtype),
+    np.ones_like: lambda a, dtype=None: _full_like(a, 1, dtype),
+    np.full_like: _full_like,
 }
 
 # These read only a shape. They and the next need no derivative, so they work on any Tensor.

@@ -346,7 +346,11 @@ class Tensor(ArrayMethods):
         return bool(self._read("bool()"))
 
     def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
+        if not spec:
+            return str(self)
+        if self.size == 1:
+            return format(self.item(), spec)
+        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
 
     def __repr__(self) -> str:
         start = f"{type(self).__name__}("

@@ -169,6 +169,10 @@ def transpose(a: Array, axes: Sequence[int] | None = None) -> Array:
     """As `numpy.transpose`."""
     a = operand(a)
     order = tuple(range(a.ndim))[::-1] if axes is None else normalize_axis_tuple(axes, a.ndim)
+    if len(order) != a.ndim:
+        raise ValueError(
+            f"transpose takes an order for all axes of {a.shape}. To swap two, use swapaxes."
+        )
     return permuted(a, axes=order)
 
 
