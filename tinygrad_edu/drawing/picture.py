@@ -1,35 +1,112 @@
 """`draw`, and the picture that it returns."""
 
 import os
-from html import escape
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
-from tinygrad_edu.graph import Node
+from tinygrad_edu.drawing import repeats
+from tinygrad_edu.drawing.blocks import draw_blocks
+from tinygrad_edu.drawing.boxes import Box, Diagram
+from tinygrad_edu.drawing.canvas import Sheet, render
+from tinygrad_edu.drawing.captions import Captions
+from tinygrad_edu.drawing.cards import draw_cards
+from tinygrad_edu.drawing.limits import check_values
+from tinygrad_edu.drawing.readings import Readings
+from tinygrad_edu.drawing.stepper import page
+from tinygrad_edu.equations import Formulas
 from tinygrad_edu.program import all_nodes
 from tinygrad_edu.tensor import Tensor
 
+_FEW_OPS = 30
+
 
 class Picture:
-    """A drawing of a graph. `source` is its DOT."""
+    """What `draw` returns. It shows by itself in Jupyter, and `source` is its DOT."""
 
-    def __init__(self, source: str) -> None:
-        self.source = source
+    def __init__(self, sheet: Sheet, captions: Captions) -> None:
+        self.source = sheet.source
+        self._sheet, self._captions = sheet, captions
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the picture as SVG, PNG or PDF, by the file's ending."""
-        import pygraphviz
-
+        """Writes an .svg, .png or .pdf file, or an .html page that steps through both passes."""
         path = Path(path)
-        path.write_bytes(pygraphviz.AGraph(string=self.source).draw(None, path.suffix[1:], "dot"))
+        match path.suffix.lower():
+            case ".svg":
+                content = self._svg.encode()
+            case ".png" | ".pdf" as suffix:
+                content = render(self.source, suffix[1:])
+            case ".html":
+                content = page(self._svg, self._sheet.spots, self._captions).encode()
+            case _:
+                raise ValueError(
+                    f"Cannot tell a format from the name {path.name!r}. End it in .svg, .png, "
+                    ".pdf or .html. The DOT text is in .source."
+                )
+        path.write_bytes(content)
+
+    @cached_property
+    def _svg(self) -> str:
+        return render(self.source, "svg").decode()
+
+    def _repr_svg_(self) -> str:
+        return self._svg
+
+    def __repr__(self) -> str:
+        name = self._captions.formulas.name(self._captions.diagram.cost)
+        return f'<picture of {name}: use .save("graph.svg") to see it>'
 
 
-def draw(cost: Tensor) -> Picture:
-    """A picture of the graph behind `cost`."""
-    import graphviz
+def draw(
+    cost: Tensor,
+    detail: Literal["ops", "equations", "layers"] | None = None,
+    *,
+    fold: bool = True,
+    around: Tensor | str | None = None,
+    reach: int = 2,
+) -> Picture:
+    """A picture of the forward and backward passes of `cost`, before or after `backward()`.
 
-    dot = graphviz.Digraph(graph_attr={"rankdir": "LR"}, node_attr={"shape": "box"})
-    for node in all_nodes(cost._node or cost._new_leaf()):
-        title = node.name or (node.op.name if node.op else "input")
-        dot.node(str(node.serial), f"<{escape(title)}<br/>{node.shape}>")
-        dot.edges((str(x.serial), str(node.serial)) for x in node.inputs if type(x) is Node)
-    return Picture(dot.source)
+    detail  a box for each of the "ops", "equations" or "layers". The default is "equations", or
+            "ops" for a small graph of single numbers.
+    fold    draws a loop once, marked with its count
+    around  shows only what lies within `reach` boxes of this tensor or name, unfolded
+    """
+    if not isinstance(cost, Tensor):
+        raise TypeError(
+            f"draw needs a Tensor, not {type(cost).__name__}. Run the forward pass and draw its "
+            "result, as in tg.draw(loss)."
+        )
+    if detail not in (None, "ops", "equations", "layers"):
+        raise ValueError(f'detail must be "ops", "equations" or "layers", not {detail!r}.')
+    nodes = all_nodes(cost._node or cost._new_leaf())
+    check_values(len(nodes))
+    ops = [node for node in nodes if node.op is not None]
+    if detail is None:
+        tiny = len(ops) <= _FEW_OPS and not any(node.shape for node in nodes)
+        detail = "ops" if tiny else "equations"
+
+    formulas = Formulas(cost)
+    places = repeats.folded(ops) if fold and around is None else repeats.unfolded(ops)
+    diagram = Diagram(formulas, places, every_op=detail == "ops")
+    if around is not None:
+        diagram.narrow(_find(around, diagram), reach)
+    captions = Captions(diagram, Readings(formulas.program))
+    if detail == "layers" and ops:
+        return Picture(draw_blocks(captions), captions)
+    return Picture(draw_cards(captions, symbols=detail == "ops"), captions)
+
+
+def _find(wanted: Tensor | str, diagram: Diagram) -> list[Box]:
+    """The boxes that show a tensor, or that have a name."""
+    if isinstance(wanted, Tensor):
+        found = [x for x in diagram.boxes if wanted._node in (x.node, *diagram.inlined[x.node])]
+    else:
+        found = [x for x in diagram.boxes if diagram.formulas.name(x.node) == wanted]
+    if not found:
+        what = "that tensor" if isinstance(wanted, Tensor) else f"the name {wanted!r}"
+        raise ValueError(
+            f"around: no value in this graph has {what}. Pass a tensor that the cost was computed "
+            "from, or a name as tg.explain prints it."
+        )
+    return found

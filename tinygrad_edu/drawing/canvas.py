@@ -1,0 +1,138 @@
+"""Writing DOT, and having Graphviz lay it out."""
+
+import os
+import sys
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+from tinygrad_edu.drawing.boxes import Box, Path
+from tinygrad_edu.drawing.captions import Captions
+from tinygrad_edu.drawing.markup import (
+    BACKWARD_INK,
+    FAINT,
+    FONT,
+    FONT_SIZE,
+    INK,
+    KINDS,
+    cell,
+    span,
+    table,
+)
+from tinygrad_edu.drawing.repeats import Repeat
+
+_PNG_DPI, _PNG_INCHES = 144, 56  # sharp on a slide, and never more than about 8,000 pixels a side
+
+
+@dataclass
+class Spot:
+    """The ids of what shows a box's value and its gradient. The main element comes first."""
+
+    forward: list[str]
+    backward: list[str]
+
+
+class Sheet(NamedTuple):
+    """A finished picture: its DOT, and where each box is in it."""
+
+    source: str
+    spots: dict[Box, Spot]
+
+
+class Canvas:
+    """A picture in the making: labelled nodes inside nested groups, edges, and a legend."""
+
+    def __init__(self, captions: Captions, **attributes: object) -> None:
+        import graphviz
+
+        self._captions = captions
+        font = {"fontname": FONT, "fontsize": str(FONT_SIZE), "fontcolor": INK}
+        # The limits bound Graphviz's search for fewer crossings and straighter edges.
+        graph = {"rankdir": "LR", "pad": 0.15, "nslimit": 20, "mclimit": 1, **attributes}
+        self._dot = graphviz.Digraph(
+            graph_attr=font | _strings(graph),
+            node_attr=font | {"shape": "plain"},
+            edge_attr=font | {"color": INK, "penwidth": "1.4", "arrowsize": "0.75"},
+        )
+        self._clusters: dict[Path, Any] = {(): self._dot}
+
+    def node(self, id: str, label: str, path: Path = (), **attributes: object) -> None:
+        self._cluster(path).node(id, f"<{label}>", id=id, **_strings(attributes))
+
+    def edge(self, tail: str, head: str, **attributes: object) -> None:
+        self._dot.edge(tail, head, **_strings(attributes))
+
+    def finish(self) -> str:
+        """The DOT source, with its legend."""
+        for path in reversed(self._clusters):  # a cluster is copied into its parent, so inner first
+            if path:
+                self._clusters[path[:-1]].subgraph(self._clusters[path])
+        self._dot.attr(label=f"<{self._legend()}>", labelloc="b", labeljust="l")
+        return str(self._dot.source)
+
+    def _cluster(self, path: Path) -> Any:
+        if path not in self._clusters:
+            self._cluster(path[:-1])
+            title = self._captions.group(path[-1])
+            if isinstance(path[-1], Repeat):
+                label = span(title, size=22, bold=True) + span("   formulas of the 2nd", FAINT, 12)
+                style = {"style": "rounded,dashed", "pencolor": INK, "penwidth": "1.5"}
+            else:
+                label = span(title, FAINT, 13, bold=True)
+                style = {"style": "rounded,filled", "pencolor": "#c5ccd6", "penwidth": "1"}
+            self._clusters[path] = type(self._dot)(
+                f"cluster_{len(self._clusters)}",
+                graph_attr=style
+                | {"label": f"<{label}>", "labelloc": "t", "labeljust": "l", "margin": "9"}
+                | {"fillcolor": "#f5f7fa" if len(path) % 2 else "#ffffff"},
+            )
+        return self._clusters[path]
+
+    def _legend(self) -> str:
+        kinds = {self._captions.kind(box.node) for box in self._captions.diagram.boxes}
+        cells = [
+            cell(span(kind, ink, 12), bgcolor=paper, style="rounded", cellpadding=4)
+            for kind, (paper, ink) in KINDS.items()
+            if kind in kinds
+        ]
+        cost = self._captions.diagram.cost
+        name = self._captions.formulas.name(cost)
+        name = name if cost.shape.count(1) == len(cost.shape) else f"sum({name})"
+        cells.append(cell(span("  → forward", INK, 12)))
+        if cost.requires_grad:
+            meaning = f"  ← backward: dx is ∂{name}/∂x, as in x.grad"
+            cells.append(cell(span(meaning, BACKWARD_INK, 12)))
+        rows = [cell(table(["".join(cells)], cellspacing=4), align="left")]
+        if not self._captions.readings.exact:
+            note = " backward() has released the arrays: these numbers are what tensors hold now."
+            rows.append(cell(span(note, FAINT, 12), align="left"))
+        return table(rows)
+
+
+def _strings(attributes: dict[str, object]) -> dict[str, str]:
+    return {key: str(value) for key, value in attributes.items()}
+
+
+def render(source: str, format: str) -> bytes:
+    """DOT laid out by the Graphviz inside pygraphviz, as "svg", "png" or "pdf"."""
+    graph = _pygraphviz().AGraph(string=source)
+    if format == "png":
+        graph.graph_attr.update(dpi=_PNG_DPI, size=_PNG_INCHES)
+    return bytes(graph.draw(format=format, prog="dot"))
+
+
+@cache
+def _pygraphviz() -> Any:
+    import pygraphviz
+
+    if sys.platform == "linux":
+        # The wheel's old fontconfig complains of the system's newer settings as it first loads.
+        stderr = os.dup(2)
+        with open(os.devnull, "wb") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+            try:
+                pygraphviz.AGraph(string="digraph {a}").draw(format="svg", prog="dot")
+            finally:
+                os.dup2(stderr, 2)
+                os.close(stderr)
+    return pygraphviz

@@ -1,0 +1,104 @@
+"""Cutting a graph into layers, by its shape alone."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from tinygrad_edu.drawing.boxes import Box, Diagram, Path
+from tinygrad_edu.drawing.repeats import Repeat, calls_around
+from tinygrad_edu.graph import Node
+
+
+@dataclass(eq=False)
+class Layer:
+    """Boxes that run in a row: usually the product with some weights, and its activation."""
+
+    boxes: list[Box]
+    path: Path = ()
+    weighted: bool = False
+    leaves: list[Box] = field(default_factory=list)
+
+    @property
+    def id(self) -> str:
+        return f"layer{self.boxes[0].node.serial}"
+
+
+def layers_of(diagram: Diagram) -> list[Layer]:
+    """Cuts the diagram wherever a result is about to meet weights, and where the loss begins."""
+    results = [box for box in diagram.boxes if box.node.op is not None]
+    weights = _weights(diagram.places)
+    weighted = {box for box in results if _applies(weights, diagram.inlined[box.node])}
+    ends = {x for box in weighted for x in box.sources if x.node not in weights}
+    ends |= _before_loss(results, weighted)
+    # A module with no modules inside it, such as Linear, is only a part of a layer.
+    compound = {call for node in diagram.places for call in calls_around(node)[:-1]}
+
+    def frames(box: Box) -> Path:
+        return tuple(group for group in box.path if isinstance(group, Repeat) or group in compound)
+
+    layers = []
+    for path, run in groupby(results, frames):
+        stretch: list[Box] = []
+        for box in run:
+            stretch.append(box)
+            if box in ends:
+                layers += [Layer(part, path) for part in _connected(stretch)]
+                stretch = []
+        layers += [Layer(part, path) for part in _connected(stretch)]
+    for layer in layers:
+        layer.weighted = not weighted.isdisjoint(layer.boxes)
+        sources = {x for box in layer.boxes for x in box.sources if x.node.op is None}
+        layer.leaves = sorted(sources, key=lambda box: box.node.serial)
+    return layers
+
+
+def _weights(ops: Iterable[Node]) -> set[Node]:
+    """The parameters, and what is made from them alone, such as Wᵀ."""
+    weights: set[Node] = set()
+    for node in ops:
+        inputs = [x for x in node.inputs if type(x) is Node]
+        weights.update(x for x in inputs if x.op is None and x.requires_grad)
+        if weights.issuperset(inputs) and node.op and (node.op.view or node.op.elementwise):
+            weights.add(node)
+    return weights
+
+
+def _applies(weights: set[Node], ops: Iterable[Node]) -> bool:
+    """Whether one of `ops` mixes weights with something else, as W X does and Z + b does not."""
+    for node in ops:
+        inputs = [x for x in node.inputs if type(x) is Node]
+        if node.op and not node.op.elementwise and len(inputs) > 1 and weights.intersection(inputs):
+            return True
+    return False
+
+
+def _before_loss(results: Sequence[Box], weighted: set[Box]) -> set[Box]:
+    """Each prediction: the last result after some weights that keeps its size and meets no data."""
+    ends, last = set(), None
+    for box in results:
+        if box in weighted:
+            last = box
+        elif last is not None:
+            meets_data = any(x.node.op is None and not x.is_parameter for x in box.sources)
+            if not box.node.shape or (meets_data and _leads_to_no_weights(box, weighted)):
+                ends.add(last)
+                last = None
+            else:
+                last = box
+    return ends
+
+
+def _leads_to_no_weights(box: Box, weighted: set[Box]) -> bool:
+    return all(other.node.serial < box.node.serial for other in weighted)
+
+
+def _connected(boxes: Sequence[Box]) -> list[list[Box]]:
+    """`boxes` in parts that share no result. Q, K and V stay together through their input."""
+    parts: list[tuple[set[Box], list[Box]]] = []
+    for box in boxes:
+        touched = {box, *(x for x in box.sources if x.node.op is not None)}
+        joined = [part for part in parts if part[0] & touched]
+        parts = [part for part in parts if not part[0] & touched]
+        members = sorted([box, *(x for _, xs in joined for x in xs)], key=lambda x: x.node.serial)
+        parts.append((touched.union(*(seen for seen, _ in joined)), members))
+    return [members for _, members in parts]
