@@ -224,8 +224,8 @@ CASES = {
     "concatenate": joining(np.concatenate, may_differ=True),
     "stack": joining(np.stack, may_differ=False),
     **{
-        name: unary(lambda x, f=getattr(np, name): f([x, x * x]), max_dims=2)
-        for name in ["vstack", "hstack", "column_stack"]
+        join.__name__: unary(lambda x, join=join: join([x, x * x]), max_dims=2)
+        for join in [np.vstack, np.hstack, np.column_stack]
     },
     "split": with_settings(
         lambda x, axis: np.prod(np.stack(np.split(x, x.shape[axis], axis)), 0), axis=one_axis
