@@ -75,15 +75,16 @@ def _stories(
 ) -> Iterator[tuple[int, str, int, str]]:
     """The ways in which `claim` is a part of the sum of `shares`, each with its rank."""
     if own is not None and abs(shares[own] - claim) <= allowed:
-        yield 0, "own", 0, ""
+        yield 1, "own", 0, ""
     for summed in subsets(range(shares.ndim))[:-1]:
         parts = shares.sum(summed).ravel()
         parts = parts[np.abs(parts) > allowed]
-        if len(parts) > 1 and np.abs(parts[[0, -1]] - claim).min() <= allowed:
-            yield 1, "kept", 0, ""
+        for rank, index in ((0, -1), (2, 0)) if len(parts) > 1 else ():
+            if abs(parts[index] - claim) <= allowed:
+                yield rank, "kept", 0, ""
     for axis, (index, end) in itertools.product(range(shares.ndim), [(0, "first"), (-1, "last")]):
         if abs(shares.sum() - shares.take(index, axis).sum() - claim) <= allowed:
-            yield 2, "dropped", axis, end
+            yield 3, "dropped", axis, end
 
 
 def _by_value(e: Evidence) -> Iterator[tuple[Array, str]]:
@@ -116,14 +117,18 @@ def _by_value(e: Evidence) -> Iterator[tuple[Array, str]]:
             yield (low <= values) & (values <= high), f"{name} is from {low:.3g} to {high:.3g}"
 
 
-def _follows_values(e: Evidence, region: Array) -> bool:
-    """Whether the error moves with the values when they are shuffled, and so is no coincidence."""
+def _survives_shuffling(e: Evidence, region: Array, moves: bool) -> bool:
+    """Whether the error keeps to `region` when values are shuffled, and so is no coincidence.
+
+    A region that is picked out by values `moves` with them.
+    """
     for _ in range(3):
-        order = e.trial.rng.permutation(e.x.size)
+        orders = {x.shape: e.trial.rng.permutation(x.size) for x in e.trial.point}
         point = [
-            x.ravel()[order].reshape(x.shape) if x.shape == e.x.shape else x for x in e.trial.point
+            x if moves and x.shape != e.x.shape else x.ravel()[orders[x.shape]].reshape(x.shape)
+            for x in e.trial.point
         ]
-        outside = np.flatnonzero(~region.ravel()[order])
+        outside = np.flatnonzero(~(region.ravel()[orders[e.x.shape]] if moves else region))
         if e.trial.elsewhere(point).line(e.i, outside).judge()[0] is Verdict.WRONG:
             return False
     return True
@@ -152,12 +157,13 @@ def _by_place(e: Evidence) -> Iterator[tuple[Array, str]]:
         yield (low <= place) & (place <= high), f"in {sliced(axis, f'{low}:{high + 1}')}"
 
 
-def _holds_the_error(e: Evidence, region: Array) -> bool:
+def _holds_the_error(e: Evidence, region: Array, moves: bool) -> bool:
     """Whether the gradient is right outside `region`, and nearly all wrong inside it."""
     if region.all() or not e.fits_within(e.claim, ~region):
         return False
     e.sample(region, 8)
-    return bool(e.wrong[e.pick(region) & e.telling].mean() >= 0.8)
+    mostly = e.wrong[e.pick(region) & e.telling].mean() >= 0.8
+    return bool(mostly) and _survives_shuffling(e, region, moves)
 
 
 def wrong_region(e: Evidence) -> tuple[str, str] | None:
@@ -165,7 +171,7 @@ def wrong_region(e: Evidence) -> tuple[str, str] | None:
     if not e.wrong.any() or (e.complete and e.wrong.all()):
         return None
     for region, where in _by_value(e):
-        if _holds_the_error(e, region) and _follows_values(e, region):
+        if _holds_the_error(e, region, moves=True):
             return "region", (
                 f"is wrong only where {where}{_how(e)}. Check the branch of backward for those "
                 "values."
@@ -173,7 +179,7 @@ def wrong_region(e: Evidence) -> tuple[str, str] | None:
     if e.wrong[e.telling].all() and e.complete:
         return None  # the rest are zeros that any backward would get right
     for region, where in _by_place(e):
-        if _holds_the_error(e, np.broadcast_to(region, e.x.shape)):
+        if _holds_the_error(e, np.broadcast_to(region, e.x.shape), moves=False):
             return "region", (
                 f"is wrong only {where}{_how(e)}. Check the code that fills that part, and the "
                 "bounds of its loops and slices."
@@ -182,7 +188,7 @@ def wrong_region(e: Evidence) -> tuple[str, str] | None:
     wrong = np.zeros(e.x.shape, bool)
     wrong.flat[e.at[e.wrong]] = True
     count, right = int(e.wrong.sum()), int((e.telling & ~e.wrong).sum())
-    if count <= ENOUGH < right and e.fits_within(e.claim, ~wrong):
+    if count <= ENOUGH < right and _holds_the_error(e, wrong, moves=False):
         listed = ", ".join(f"{e.name}{list(index_of(k, e.x.shape))}" for k in e.at[e.wrong])
         return "region", f"is wrong only at {listed}{_how(e)}. Check the indexing there."
     return None

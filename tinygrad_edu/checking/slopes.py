@@ -5,6 +5,7 @@ kinks. So each step measures its own error, and the step with the least is belie
 """
 
 import enum
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Line:
     height    the length of upstream * outputs, which sets the rounding error
     typical   the size of this input's usual gradient
     residue   the size of gradient that is mere rounding where the true one is zero
+    faint     the size of gradient that is mere rounding in any case, beside the largest
     """
 
     change: Callable[[Array], Array]
@@ -71,6 +73,7 @@ class Line:
     precision: float
     typical: float
     residue: float
+    faint: float
 
     def __post_init__(self) -> None:
         self.scale = float(np.abs(self.x).max())
@@ -166,7 +169,7 @@ class Line:
         if best is not None and self.differs(best):
             # Rounding inside the function can fake a slope. If another step bears the claim out
             # far better than this one refutes it, this one was fooled.
-            if closest.reach > 0.1 * abs(best.gap):
+            if closest.reach > 0.1 * abs(best.gap) and not self._hides_a_term(best, readings):
                 excess = abs(best.gap) - MARGIN * best.error
                 size = max(self.size, abs(best.measured))
                 slight = excess < self.tolerance(size, length)
@@ -185,10 +188,16 @@ class Line:
     def differs(self, reading: Reading) -> bool:
         """Whether the gap is more than rounding explains, in the forward pass or the backward."""
         noise = MARGIN * reading.error
-        slack = self.sharp * self.size
-        if abs(reading.measured) <= noise:
-            slack += self.residue * norm(self.direction)
-        return abs(reading.gap) > noise + slack
+        floor = self.residue if abs(reading.measured) <= noise else self.faint
+        return abs(reading.gap) > noise + self.sharp * self.size + floor * norm(self.direction)
+
+    def _hides_a_term(self, best: Reading, readings: list[Reading]) -> bool:
+        """Whether the gap could be a term, such as 1 + tanh(-17), that moves only in whole bits."""
+        return any(
+            1e4 * before.error < after.error
+            and 0.1 * abs(best.gap) < after.error < 100 * self.precision / after.step
+            for before, after in itertools.pairwise(readings)
+        )
 
     def tolerance(self, size: float, length: float) -> float:
         """The gap that a constant rounded to six digits could make."""

@@ -64,7 +64,9 @@ class Trial:
         self.returned = self.backward(self.upstream)
         self.claims = [_usable(g, x) for g, x in zip(self.returned, point, strict=True)]
         self.typical = [typical_size(claim) for claim in self.claims]
-        self.residue = 1e-11 + 100 * subject.gradient_precision * max(self.typical, default=0)
+        rounding = 100 * subject.gradient_precision
+        self.residue = 1e-11 + rounding * max(self.typical)
+        self.faint = min(1e-11, rounding * max(np.abs(g).max(initial=0) for g in self.claims))
 
     def backward(self, upstream: Array, point: Point | None = None) -> list[Array]:
         """What the backward pass returns. As in the engine, any one number fits any other."""
@@ -114,6 +116,7 @@ class Trial:
             precision,
             self.typical[i],
             self.residue,
+            self.faint,
         )
 
     def judgeable(self, i: int) -> Array:
@@ -200,10 +203,11 @@ class Trial:
         return group
 
     def balanced(self) -> Array:
-        """Another upstream gradient, which gives small outputs as much say as large ones."""
-        near = self.outputs_at(nudged(self.point, self.rng))
-        sizes = np.abs(self.base) + 1e3 * np.abs(np.where(np.isfinite(near), near - self.base, 0))
-        sizes = np.where(sizes > 1e-150, sizes, typical_size(sizes[sizes > 1e-150]) or 1)
+        """Another upstream gradient, which keeps huge outputs from drowning the others.
+
+        Tiny outputs are not magnified, since they are often what rounding left of a difference.
+        """
+        sizes = np.maximum(np.abs(self.base), 1)
         return generic(self.rng, sizes.size) * sizes.min() / sizes
 
 
