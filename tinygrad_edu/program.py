@@ -56,6 +56,9 @@ class Tape:
     def read(self, tensor: Tensor, how: str) -> None:
         pass
 
+    def deliver(self, tensor: Tensor, given: Sequence[Any]) -> Any:
+        return tensor
+
 
 def distinct(value: Array) -> Array:
     """The same elements as a new object, since a forward may return its operand or np.True_."""
@@ -69,6 +72,7 @@ class Program:
     forward   each node's step, inputs first
     gradient  the step that holds each node's gradient
     rule_of   for each backward step, the node whose rule or sum of contributions it is part of
+    used      the mask of a node's elements that reach the cost, where the sweep tracked one
     seed      the input that holds d(cost)/d(cost)
     exact     False if the graph's arrays were gone, so that only shapes and dtypes mean anything
     """
@@ -77,6 +81,7 @@ class Program:
     forward: dict[Node, Step]
     gradient: dict[Node, Step]
     rule_of: dict[Step, Node]
+    used: dict[Node, Step]
     seed: Step
     exact: bool
 
@@ -153,12 +158,15 @@ def program_of(cost: Tensor) -> Program:
         seeds = [(twins[nodes[-1]], wrap(seed.value))] if originals else []
         grads: dict[Node, Tensor] = {}
         rule_of: dict[Step, Node] = {}
+        used: dict[Node, Step] = {}
         done, current = len(tape.steps), nodes[-1]
-        for twin, g, _ in sweep(list(originals), seeds, originals, lift=wrap):
+        for twin, g, mask in sweep(list(originals), seeds, originals, lift=wrap):
             rule_of.update(dict.fromkeys(tape.steps[done:], current))
             done, current = len(tape.steps), originals[twin]
             g = g if isinstance(g, Tensor) else wrap(g)
+            if mask is not None:
+                used[current] = tape.step_of(mask._value if isinstance(mask, Tensor) else mask)
             grads[current] = grads[current] + g if current in grads else g
         rule_of.update(dict.fromkeys(tape.steps[done:], current))
     gradient = {node: tape.step_of(g._value) for node, g in grads.items()}
-    return Program(tape.steps, forward, gradient, rule_of, seed, exact)
+    return Program(tape.steps, forward, gradient, rule_of, used, seed, exact)

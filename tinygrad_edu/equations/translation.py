@@ -1,0 +1,187 @@
+"""From the steps of a program to terms."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+
+from tinygrad_edu.equations import terms
+from tinygrad_edu.equations.library import home_of
+from tinygrad_edu.equations.terms import ONE, Term, add, full, multiply, negate, number, power, thin
+from tinygrad_edu.program import Step
+
+
+def _binary_cross_entropy(p: Term, y: Term, *logits: Term) -> Term:
+    def log(x: Term) -> Term:
+        return Term("log", [x], x.shape)
+
+    p_not, y_not = add(ONE, negate(p)), add(ONE, negate(y))
+    return negate(add(multiply(y, log(p)), multiply(y_not, log(p_not))))
+
+
+ARITHMETIC: dict[str, Callable[..., Term]] = {
+    "add": add,
+    "subtract": lambda x, y: add(x, negate(y)),
+    "multiply": multiply,
+    "divide": lambda x, y: multiply(x, power(y, -1)),
+    "negative": negate,
+    "reciprocal": lambda x: power(x, -1),
+    "square": lambda x: power(x, 2),
+    "sqrt": lambda x: power(x, Fraction(1, 2)),
+    "keep": multiply,
+    "astype": lambda x: x,
+}
+_EXACT_ON_INTEGERS = ("add", "subtract", "multiply", "negative")
+
+
+def is_real(x: Any) -> bool:
+    return bool(np.result_type(x.value if type(x) is Step else x).kind == "f")
+
+
+def library_kind(step: Step) -> str:
+    """The kind of term for a step. A user's op may bear any name, so its name says nothing."""
+    assert step.op is not None
+    return step.op.name if home_of(step.op) else "call"
+
+
+class Translator:
+    """Writes the steps of a forward pass as they were typed, in terms of the named ones."""
+
+    def __init__(self, names: dict[Step, Term], holds_m: Callable[[Step], Term | None]) -> None:
+        self.terms = dict(names)
+        self._holds_m = holds_m
+        self._kinds: dict[Any, str] = {None: ""}
+
+    def kind(self, step: Step) -> str:
+        if step.op not in self._kinds:
+            self._kinds[step.op] = library_kind(step)
+        return self._kinds[step.op]
+
+    def term(self, step: Step) -> Term:
+        """The name of `step`, or its expression if it has none."""
+        if step not in self.terms:
+            self._prepare(step)
+            self.terms[step] = self._finished(step, self._translate(step))
+        return self.terms[step]
+
+    def definition(self, step: Step) -> Term:
+        """The expression of `step`, whether or not it has a name."""
+        self._prepare(step)
+        return self._translate(step)
+
+    def _finished(self, step: Step, term: Term) -> Term:
+        return term
+
+    def _prepare(self, root: Step) -> None:
+        """Translates what `root` is made of, innermost first and without recursion."""
+        stack = [(root, iter(self._parts(root)))]
+        while stack:
+            step, parts = stack[-1]
+            part = next((x for x in parts if type(x) is Step and x not in self.terms), None)
+            if part is not None:
+                stack.append((part, iter(self._parts(part))))
+            elif stack.pop() and stack:
+                self.terms[step] = self._finished(step, self._translate(step))
+
+    def _parts(self, step: Step) -> list[Any]:
+        """A step's inputs. A long sum is taken whole, to be put in normal form only once."""
+        if self.kind(step) != "add" or not is_real(step):
+            return list(step.inputs)
+        parts, pending, expanded = [], list(reversed(step.inputs)), Counter[Step]()
+        while pending:
+            x = pending.pop()
+            inner = type(x) is Step and x not in self.terms and self.kind(x) == "add"
+            if inner and is_real(x) and self._is_only_an_addend(x) and not expanded[x]:
+                expanded[x] += 1
+                pending += reversed(x.inputs)
+            else:
+                parts.append(x)
+        return parts
+
+    def _is_only_an_addend(self, step: Step) -> bool:
+        return True
+
+    def operand(self, x: Any) -> Term:
+        """An operand as it is, at its full shape."""
+        if type(x) is not Step:
+            return terms.constant(x.item() if isinstance(x, np.generic) else x)
+        return full(self.term(x), x.value.shape)
+
+    def real(self, x: Any) -> Term:
+        """An operand of arithmetic."""
+        if type(x) is not Step:
+            return _number(x)
+        term = self.term(x)
+        if term.kind == "constant" and not term.shape:
+            return _number(term.value)
+        if is_real(x) or term.kind in ("one_hot", "number"):
+            return thin(term)
+        if term.kind != "name" and self.kind(x) == "copy":
+            return self.real(x.inputs[0])
+        if term.kind in _EXACT_ON_INTEGERS and x.op is not None and x.value.dtype != bool:
+            values = [np.asarray(getattr(y, "value", y), float) for y in x.inputs]
+            if term.kind == self.kind(x) and np.array_equal(x.op.forward(*values), x.value):
+                return ARITHMETIC[term.kind](*map(self.real, x.inputs))
+        return terms.real(term, x.value.dtype.kind)
+
+    def _translate(self, step: Step) -> Term:
+        kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
+        if step.op is None:
+            return _written_out(step.value)
+        if kind in ("copy", "in_range"):
+            return self.term(inputs[0]) if type(inputs[0]) is Step else self.operand(inputs[0])
+        if is_real(step):
+            if (arithmetic := self._arithmetic(step, kind)) is not None:
+                return arithmetic
+            if kind == "linear":
+                x, weight, *bias = map(self.operand, inputs)
+                transposed = Term("transpose", [weight], weight.shape[::-1], None, {"axes": (1, 0)})
+                product = Term("matmul", [x, transposed], x.shape[:-1] + weight.shape[:1])
+                return add(product, *(self.real(b) for b in inputs[2:]))
+            if kind == "broadcast_to":
+                return self.real(inputs[0])
+        args = [self.operand(x) for x in inputs]
+        if step.op.elementwise and is_real(step) and kind != "call":
+            args = [thin(x) if x.kind != "broadcast_to" or is_real(y) else x for x, y in zip(args, inputs, strict=True)]
+            shape = terms.joint_shape(args)
+        if kind == "reshape":
+            return Term(kind, args, shape)
+        return Term(kind, args, shape, step.op, step.settings)
+
+    def _arithmetic(self, step: Step, kind: str) -> Term | None:
+        if kind == "add":
+            return add(*map(self.real, self._parts(step)))
+        if kind in ("multiply", "divide") and (scale := self._holds_m(step)) is not None:
+            return multiply(scale, *(self.real(x) for x in step.inputs if type(x) is Step))
+        if kind == "keep" and is_real(step.inputs[1]):
+            return None
+        if kind in ARITHMETIC:
+            return ARITHMETIC[kind](*map(self.real, step.inputs))
+        if kind == "power":
+            base, exponent = map(self.real, step.inputs)
+            if exponent.kind == "number":
+                return power(base, exponent.value)
+            return Term(kind, [base, exponent], terms.joint_shape([base, exponent]), step.op)
+        if kind in ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid"):
+            p = getattr(step.inputs[0], "value", step.inputs[0])
+            if np.all((p > 0) & (p < 1)):  # the formula would take the logarithm of a rounded 0
+                return _binary_cross_entropy(*map(self.real, step.inputs))
+        return None
+
+
+def _number(x: Any) -> Term:
+    return number(float(x) if is_real(x) else int(x))
+
+
+def _written_out(array: Any) -> Term:
+    if array.ndim == 1 and array.dtype.kind == "i" and array.tolist() == [*range(len(array))]:
+        return Term("arange", [terms.constant(len(array))], array.shape)
+    if array.size and array.dtype.kind == "f" and math.isfinite(first := array.flat[0]):
+        if (array == first).all():
+            return number(float(first))
+    return terms.constant(array)
