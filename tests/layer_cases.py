@@ -93,6 +93,8 @@ LAYERS = [
     layer("Conv2d", 4, 2, (2, 4), padding="same", bias=False).on(images),
     layer("Conv2d", 4, 2, 3, padding=(1, 2), padding_mode="reflect").on(images),
     layer("Conv2d", 4, 2, 2, padding="same", padding_mode="replicate").on(images),
+    layer("Conv2d", 2, 3, 2, stride=(1, 2), padding=1).on(floats(16, 2, 3, 4)),
+    layer("MaxPool2d", 3, stride=1, padding=1).on(floats(16, 1, 3, 4)),
     layer("MaxPool1d", 3, stride=2, ceil_mode=True).on(lines),
     layer("MaxPool2d", 2).on(images),
     layer("MaxPool2d", 3, stride=2, padding=1).on(images[0] - 5),

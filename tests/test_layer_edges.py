@@ -57,6 +57,7 @@ def test_the_padding_row_stays_zero():
 def test_one_hot():
     assert F.one_hot([2, 0]).tolist() == [[0, 0, 1], [1, 0, 0]]
     assert F.one_hot(tg.Tensor(1), num_classes=3).tolist() == [0, 1, 0]
+    assert np.array_equal(F.one_hot([[39], [0]]), np.eye(40)[[[39], [0]]])
 
 
 def test_max_pool_gives_a_tie_to_the_first_and_passes_nan_on():
@@ -87,10 +88,10 @@ def test_pooling_of_every_geometry_matches_pytorch_on_ties():
             np.testing.assert_allclose(grad, given.grad, atol=1e-14)
 
 
-def test_a_large_batch_convolves_as_its_halves_do():
+def test_a_large_batch_convolves_as_its_parts_do():
     layer, x = nn.Conv2d(16, 32, 5, groups=2), floats(64, 16, 6, 12)
-    halves = [value_and_grad(layer, half) for half in np.split(x, [31])]
-    for whole, parts in zip(value_and_grad(layer, x), zip(*halves, strict=True), strict=True):
+    pieces = [value_and_grad(layer, piece) for piece in np.split(x, [3])]
+    for whole, parts in zip(value_and_grad(layer, x), zip(*pieces, strict=True), strict=True):
         np.testing.assert_allclose(whole, np.concatenate(parts), atol=1e-12)
 
 

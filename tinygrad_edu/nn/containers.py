@@ -125,8 +125,9 @@ class Sequential(Module):
 
     def forward(self, input: Array) -> Array:
         """The last layer's output."""
-        for layer in self:
-            input = layer(input)
+        for layer in tuple(vars(self).values()):
+            if isinstance(layer, Module):
+                input = layer(input)
         return input
 
     def _layers(self) -> list[tuple[str, Module]]:

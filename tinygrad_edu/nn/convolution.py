@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from tinygrad_edu.creation import Type
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.nn.layers import Weighted, pad
@@ -35,7 +33,7 @@ def _convolve(
             f"the input {describe(input)} has {images.shape[1]}. Channels come right after the "
             "batch axis: add an axis for them, as in x[:, None], or move theirs with tg.moveaxis."
         )
-    if bias is not None and np.shape(bias) != weight.shape[:1]:
+    if bias is not None and operand(bias).shape != weight.shape[:1]:
         raise ValueError(f"{layer} needs a bias of shape {weight.shape[:1]}, not {describe(bias)}.")
     window = window_of(axes, weight.shape[2:], *geometry)
     check_fits(layer, window, images, axes)
@@ -79,7 +77,7 @@ def unfold(
     check_fits("unfold", window, images, 2)
     found = transpose(windows.unfold(images, 0, window=window), (1, 2, 0, 3, 4))
     columns = math.prod(found.shape[1:3]), math.prod(found.shape[3:])
-    return reshape(found, np.shape(input)[:-3] + columns)
+    return reshape(found, operand(input).shape[:-3] + columns)
 
 
 class _Conv(Weighted):

@@ -203,7 +203,7 @@ class Flatten(Module):
         self.start_dim, self.end_dim = start_dim, end_dim
 
     def forward(self, input: Array) -> Array:
-        shape = np.shape(input)
+        shape = operand(input).shape
         start, end = (normalize_axis_index(i, len(shape)) for i in (self.start_dim, self.end_dim))
         if start > end:
             raise ValueError(f"Flatten's start_dim comes after its end_dim in shape {shape}.")
@@ -219,6 +219,6 @@ class Unflatten(Module):
         self.dim, self.unflattened_size = dim, tuple(unflattened_size)
 
     def forward(self, input: Array) -> Array:
-        shape = np.shape(input)
+        shape = operand(input).shape
         axis = normalize_axis_index(self.dim, len(shape))
         return reshape(input, (*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))

@@ -36,7 +36,8 @@ def _paired(loss: str, input: Array, target: Array) -> tuple[Array, Array]:
     input = operand(input)
     if isinstance(target, int | float):
         return input, target
-    if np.shape(target) != input.shape and np.ndim(target):
+    target = operand(target)
+    if target.shape != input.shape and target.ndim:
         raise ValueError(
             f"{loss}: the input {describe(input)} and the target {describe(target)} differ in "
             "shape. Reshape one to match the other."

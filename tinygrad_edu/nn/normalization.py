@@ -62,8 +62,8 @@ def batch_norm(
     """
     x = operand(input)
     for given in running_mean, running_var, weight, bias:
-        if x.ndim < 2 or (given is not None and np.shape(given) != x.shape[1:2]):
-            channels = "C" if given is None else np.size(given)
+        if x.ndim < 2 or (given is not None and operand(given).shape != x.shape[1:2]):
+            channels = "C" if given is None else operand(given).size
             raise ValueError(f"batch_norm needs an input (N, {channels}, ...), not {describe(x)}.")
     if (running_mean is None or running_var is None) and not training:
         raise ValueError("batch_norm needs running_mean and running_var unless training=True.")
@@ -166,7 +166,7 @@ class _BatchNorm(_Norm):
 
     def forward(self, input: Array) -> Array:
         ranks, layout = self._layouts
-        if np.ndim(input) not in ranks:
+        if operand(input).ndim not in ranks:
             raise ValueError(f"{type(self).__name__} needs {layout}, not {describe(input)}.")
         counts = self.training and self.track_running_stats and self.running_mean is not None
         mean, var = self.running_mean, self.running_var

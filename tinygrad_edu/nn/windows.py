@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import TypeAlias
 
-import numpy as np
-
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.op import Array, Shape, operand
 from tinygrad_edu.ops.shape import as_shape, reshape
@@ -56,7 +54,7 @@ def as_images(layer: str, input: Array, axes: int) -> Array:
 def like_input(images: Array, input: Array, axes: int) -> Array:
     """Undoes `as_images`."""
     shape = images.shape[:2] + images.shape[-axes:]
-    return images if np.ndim(input) == 4 else reshape(images, shape[-np.ndim(input) :])
+    return images if operand(input).ndim == 4 else reshape(images, shape[-operand(input).ndim :])
 
 
 def check_fits(layer: str, window: Window, images: Array, axes: int) -> None:

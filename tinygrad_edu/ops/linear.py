@@ -8,7 +8,7 @@ from tinygrad_edu.ops.products import matmul, rows
 
 def add_into(fresh: Array, other: Array) -> Array:
     """`fresh + other`, reusing the memory of `fresh` unless the sum needs a wider type."""
-    return np.add(fresh, other, out=fresh if fresh.dtype == other.dtype else None)
+    return np.add(fresh, other, fresh if fresh.dtype is other.dtype else None)
 
 
 def _linear(x: Array, weight: Array, *bias: Array) -> Array:
@@ -19,7 +19,7 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
         )
     if bias and bias[0].shape not in (weight.shape[:1], ()):
         raise ValueError("the bias must have shape (out_features,)")
-    out = matmul.forward(x, weight.T)
+    out = x.dot(weight.T) if x.ndim == 2 else matmul.forward(x, weight.T)
     return add_into(out, *bias) if bias else out
 
 
@@ -28,7 +28,7 @@ def _linear_rule(
 ) -> list[Array]:
     dx = matmul(g, weight) if needed[0] else None
     dweight = matmul(rows(g).T, rows(x)) if needed[1] else None
-    return [dx, dweight, g][: len(needed)]
+    return [dx, dweight, g] if bias else [dx, dweight]
 
 
 linear = Op(

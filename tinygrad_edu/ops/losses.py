@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinygrad_edu.op import Array, Op
-from tinygrad_edu.ops.activations import log_softmax, softmax
+from tinygrad_edu.ops.activations import _below_peak, _total, softmax
 
 
 def _checked(labels: Array, classes: int) -> Array:
@@ -17,16 +17,23 @@ def _checked(labels: Array, classes: int) -> Array:
     return labels
 
 
+def _one_hot(labels: Array, classes: int) -> Array:
+    labels = _checked(labels, classes)
+    if classes < 32:  # comparing is quicker to start, but visits every element
+        return labels[..., None] == np.arange(classes)
+    out = np.zeros((labels.size, classes), np.bool_)
+    out[np.arange(labels.size), labels.ravel()] = True
+    return out.reshape(*labels.shape, classes)
+
+
 in_range = Op("in_range", _checked, None, doc="The labels, once seen to lie in 0 to classes − 1.")
-one_hot = Op(
-    "one_hot",
-    lambda labels, classes: _checked(labels, classes)[..., None] == np.arange(classes),
-    None,
-)
+one_hot = Op("one_hot", _one_hot, None)
 
 
 def _softmax_cross_entropy(z: Array, labels: Array) -> Array:
-    return -log_softmax(z, 1)[np.arange(len(z)), _checked(labels, z.shape[1])]
+    shifted, _ = _below_peak(z, (1,))
+    chosen = shifted[np.arange(len(z)), _checked(labels, z.shape[1])]
+    return np.log(_total(np.exp(shifted, shifted), (1,))).ravel() - chosen
 
 
 softmax_cross_entropy = Op(

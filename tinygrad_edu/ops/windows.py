@@ -5,6 +5,7 @@ transposed views of that. A window then slides over long runs of memory, which N
 quick, and the elementwise ops in between keep the layout that they are given.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -42,17 +43,45 @@ def batch_first(images: Array) -> Array:
     return images.transpose(3, 1, 0, 2)
 
 
+def _width_last(width: int, batch: int) -> bool:
+    """With only a few images, runs along the width are the longer ones."""
+    return batch < min(width, 16)
+
+
+def merged(x: Array) -> Array:
+    """(..., W, N) with those two axes as one, in the order that they should have in memory."""
+    x = x.mT if _width_last(*x.shape[-2:]) else x
+    return x.reshape(*x.shape[:-2], x.shape[-2] * x.shape[-1])
+
+
+def split(x: Array, width: int, batch: int) -> Array:
+    """Undoes `merged`."""
+    if _width_last(width, batch):
+        return x.reshape(*x.shape[:-1], batch, width).mT
+    return x.reshape(*x.shape[:-1], width, batch)
+
+
+def packed(x: Array) -> Array:
+    """(..., W, N) in one run of memory."""
+    return split(np.ascontiguousarray(merged(x)), *x.shape[-2:])
+
+
+def zeros(shape: Shape, dtype: np.dtype[np.generic]) -> Array:
+    """Zeros (..., W, N), laid out as `packed` would."""
+    return split(np.zeros((*shape[:-2], shape[-2] * shape[-1]), dtype), *shape[-2:])
+
+
 def canvas(image: Shape, window: Window, dtype: np.dtype[np.generic]) -> tuple[Array, Array]:
     """Zeros for a padded image, batch last, and the view of the image inside, batch first."""
     (height, width), ((top, _), (left, _)) = window.padded(image), window.padding
-    whole = np.zeros((height, image[1], width, image[0]), dtype)
+    whole = zeros((height, image[1], width, image[0]), dtype)
     return whole, batch_first(whole[top : top + image[2], :, left : left + image[3]])
 
 
 def padded(images: Array, window: Window, fill: Array = 0) -> Array:
     """The images with their padding, batch last."""
     if window.padded(images.shape) == images.shape[2:]:
-        return np.ascontiguousarray(batch_last(images))
+        return packed(batch_last(images))
     whole, inside = canvas(images.shape, window, images.dtype)
     if fill:
         whole[...] = fill
@@ -76,14 +105,14 @@ def _all_windows(whole: Array, window: Window) -> Array:
 
 
 def _unfold(x: Array, fill: Array, window: Window) -> Array:
-    windows = _all_windows(padded(x, window, fill), window).copy()
-    return windows.reshape(np.prod(window.size), *windows.shape[2:]).transpose(0, 4, 2, 1, 3)
+    windows = packed(_all_windows(padded(x, window, fill), window))
+    return windows.reshape(math.prod(window.size), *windows.shape[2:]).transpose(0, 4, 2, 1, 3)
 
 
 def _fold(x: Array, window: Window, shape: Shape) -> Array:
     whole, inside = canvas(shape, window, x.dtype)
     windows = _all_windows(whole, window)
-    parts = x.transpose(0, 3, 2, 4, 1).reshape(windows.shape)
+    parts = packed(x.transpose(0, 3, 2, 4, 1)).reshape(windows.shape)
     if all(d * (k - 1) < s for k, s, _, d in zip(*window, strict=True)):  # no two overlap
         windows[...] = parts
     else:
