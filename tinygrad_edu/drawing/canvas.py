@@ -62,6 +62,12 @@ class Canvas:
     def edge(self, tail: str, head: str, **attributes: object) -> None:
         self._dot.edge(tail, head, **_strings(attributes))
 
+    def align(self, ids: list[str], path: Path) -> None:
+        """Puts nodes at the same distance along the flow."""
+        with self._cluster(path).subgraph(graph_attr={"rank": "same"}) as rank:
+            for id in ids:
+                rank.node(id)
+
     def finish(self) -> str:
         """The DOT source, with its legend."""
         for path in reversed(self._clusters):  # a cluster is copied into its parent, so inner first
@@ -76,14 +82,14 @@ class Canvas:
             title = self._captions.group(path[-1])
             if isinstance(path[-1], Repeat):
                 label = span(title, size=22, bold=True) + span("   formulas of the 2nd", FAINT, 12)
-                style = {"style": "rounded,dashed", "pencolor": INK, "penwidth": "1.5"}
+                style = {"style": "rounded,dashed", "pencolor": INK, "labeljust": "r"}
             else:
                 label = span(title, FAINT, 13, bold=True)
-                style = {"style": "rounded,filled", "pencolor": "#c5ccd6", "penwidth": "1"}
+                style = {"style": "rounded,filled", "pencolor": "#c5ccd6", "labeljust": "l"}
             self._clusters[path] = type(self._dot)(
                 f"cluster_{len(self._clusters)}",
                 graph_attr=style
-                | {"label": f"<{label}>", "labelloc": "t", "labeljust": "l", "margin": "9"}
+                | {"label": f"<{label}>", "labelloc": "t", "margin": "9"}
                 | {"fillcolor": "#f5f7fa" if len(path) % 2 else "#ffffff"},
             )
         return self._clusters[path]

@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tinygrad_edu.drawing.boxes import Box, Diagram
-from tinygrad_edu.drawing.markup import TROUBLES, cell, span
+from tinygrad_edu.drawing.markup import TROUBLES, cell, panel, span
 from tinygrad_edu.drawing.readings import Readings, Trouble, norm, number, trend
 from tinygrad_edu.drawing.repeats import Repeat
 from tinygrad_edu.graph import Node, Scope
+
+_LONG_NAME = 8
 
 
 def _from_to(first: str, last: str) -> str:
@@ -24,10 +26,17 @@ class Captions:
     def kind(self, node: Node) -> str:
         if node.op is None:
             return "parameter" if node.requires_grad else "input"
-        return "cost" if node is self.diagram.cost else "result"
+        cost = self.diagram.cost
+        return "cost" if node in (cost, self.diagram.places[cost].twin) else "result"
 
     def name(self, box: Box, prefix: str = "") -> str:
-        return _from_to(*(prefix + self.formulas.name(box.members[i]) for i in (0, -1)))
+        first, last = (prefix + self.formulas.name(box.members[i]) for i in (0, -1))
+        starts, ends = re.split(r"(\d+)", first), re.split(r"(\d+)", last)
+        if len(first) > _LONG_NAME and starts[::2] == ends[::2]:  # blocks.{0…11}.weight
+            return "".join(
+                a if a == b else f"{{{a}…{b}}}" for a, b in zip(starts, ends, strict=True)
+            )
+        return _from_to(first, last)
 
     def shape(self, box: Box) -> str:
         """The shape, or for a single number its value."""
@@ -42,12 +51,12 @@ class Captions:
         grads = [g for node in box.members if (g := self.readings.gradient(node)) is not None]
         if len(grads) < len(box.members):
             return ""
+        name = self.name(box, "d")
+        if all(g.size == 1 for g in grads):
+            return f"{name} = {_from_to(number(grads[0].item()), number(grads[-1].item()))}"
         if len(grads) > 1:
             sizes = [norm(g) for g in grads]
             return f"norm {number(sizes[0], 2)} {trend(sizes)} {number(sizes[-1], 2)}"
-        name = self.name(box, "d")
-        if grads[0].size == 1:
-            return f"{name} = {number(grads[0].item())}"
         return f"‖{name}‖ = {number(norm(grads[0]), 3)}"
 
     def troubles(self, boxes: Sequence[Box]) -> list[Trouble]:
@@ -78,14 +87,14 @@ class Captions:
     def mentioned(self, text: str, nodes: Iterable[Node], prefix: str = "") -> list[Node]:
         """Those of `nodes` whose names, after `prefix`, are on the right of the equation `text`."""
         right = text.partition(" = ")[2]
-        pattern = r"(?<![A-Za-z0-9_.]){}(?![A-Za-z0-9_.])"
-        return [
-            node
-            for node in dict.fromkeys(nodes)
-            if re.search(pattern.format(re.escape(prefix + self.formulas.name(node))), right)
-        ]
+        places = {}
+        for node in nodes:
+            name = re.escape(prefix + self.formulas.name(node))
+            if match := re.search(rf"(?<![A-Za-z0-9_.]){name}(?![A-Za-z0-9_.])", right):
+                places[node] = match.start()
+        return sorted(places, key=places.__getitem__)
 
 
 def badge(trouble: Trouble) -> str:
     paper, ink = TROUBLES[trouble.kind]
-    return cell(span(trouble.text, ink, 13, bold=True), bgcolor=paper, cellpadding=3)
+    return cell(panel([cell(span(trouble.text, ink, 13, bold=True))], paper, 3))

@@ -1,72 +1,118 @@
 """The graph as cards: each has a value's formula above and its gradient's formula below."""
 
+import math
+from collections import Counter
+
 from tinygrad_edu.drawing.boxes import Box, Link
 from tinygrad_edu.drawing.canvas import Canvas, Sheet, Spot
 from tinygrad_edu.drawing.captions import Captions, badge
-from tinygrad_edu.drawing.limits import check_layout
+from tinygrad_edu.drawing.limits import check_boxes, check_edges
 from tinygrad_edu.drawing.markup import (
     BACKWARD,
     BACKWARD_INK,
     BACKWARD_PAPER,
+    FAINT,
     INK,
     KINDS,
     PAPER,
     cell,
-    rounded,
+    panel,
     span,
     stacked,
     table,
     wrapped,
 )
 
-_WIDTH = 22  # characters; a slide has more height to spare than width
+_WIDTH = 20  # characters; a slide has more height to spare than width
+_MOST_COLUMNS = 8  # a longer graph runs down the page
 
 
 def draw_cards(captions: Captions, symbols: bool) -> Sheet:
     """A card for each box. With `symbols`, each op is also a circle in front of its result."""
     boxes = captions.diagram.boxes
-    check_layout({box: [x for x, link in box.sources.items() if not link.carried] for box in boxes})
-    canvas = Canvas(captions, ranksep=0.22 if symbols else 0.36, nodesep=0.2)
+    check_boxes(len(boxes))
+    column = _columns(boxes)
+    check_edges(sum(abs(column[x] - column[box]) for box in boxes for x in box.sources))
+    canvas = Canvas(
+        captions,
+        rankdir="LR" if max(column.values()) < _MOST_COLUMNS else "TB",
+        ranksep=0.42,
+        nodesep=0.42,
+    )
     spots = {box: Spot([box.id], [f"{box.id}-back"]) for box in boxes}
+    uses = Counter(source for box in boxes for source in box.sources)
     for box in boxes:
         canvas.node(box.id, _card(captions, box), box.path)
         entry = box.id
         if symbols and box.node.op is not None:
             entry = f"{box.id}-op"
-            symbol = captions.formulas.symbol(box.node)
-            shape = {"shape": "circle", "fixedsize": "shape"} if len(symbol) < 3 else {}
-            look = {"shape": "box", "style": "rounded", "margin": 0.06, "color": INK} | shape
-            canvas.node(entry, span(symbol, size=16), box.path, width=0.4, height=0.4, **look)
-            canvas.edge(entry, box.id, id=f"{entry}-out", weight=8, **_lanes(Link(True, False)))
+            _circle(canvas, entry, captions.formulas.symbol(box.node), box)
             spots[box].forward += [entry, f"{entry}-out"]
+
+        # The results form a straight spine, and up to two leaves sit beside each.
+        own = [x for x in box.sources if not x.sources and uses[x] == 1 and x.path == box.path]
+        own = sorted((x for x in own if x.node.op is None), key=_precedence)
+        beside = [] if symbols else own[: min(2, len(box.sources) - 1)]
+        # Reversing one edge puts its leaf opposite. Graphviz swaps the sides inside a cluster.
+        turned = beside[not box.path] if len(beside) == 2 else None
+        if beside:
+            canvas.align([box.id, *(x.id for x in beside)], box.path)
         for source, link in box.sources.items():
             id = f"{source.id}-{box.id}"
-            # The results form the straight spine of the picture, and the leaves sit around it.
-            canvas.edge(source.id, entry, id=id, weight=8 if source.node.op else 1, **_lanes(link))
+            weight = 8 if source.node.op else 1
+            if link.carried:
+                label = f"<{span(' next round ', FAINT, 12)}>"
+                canvas.edge(source.id, entry, id=id, label=label, style="dashed", constraint="no")
+            elif source is turned:
+                canvas.edge(entry, source.id, id=id, **_lanes(link, turned=True))
+            else:
+                canvas.edge(source.id, entry, id=id, weight=weight, **_lanes(link))
             spots[box].forward.append(id)
             spots[source].backward += [id] * link.gradient
     return Sheet(canvas.finish(), spots)
 
 
-def _lanes(link: Link) -> dict[str, object]:
+def _columns(boxes: list[Box]) -> dict[Box, int]:
+    """How far each box is from the cost, by the longest way."""
+    column = dict.fromkeys(boxes, 0)
+    for box in reversed(boxes):
+        for source, link in box.sources.items():
+            if not link.carried:
+                column[source] = max(column[source], column[box] + 1)
+    return column
+
+
+def _lanes(link: Link, turned: bool = False) -> dict[str, object]:
     """One edge in two colours: the value goes one way and its gradient the other."""
-    lanes = {"dir": "both", "color": f"{INK}:{BACKWARD}"} if link.gradient else {}
-    return {**lanes, **({"constraint": "false", "style": "dashed"} if link.carried else {})}
+    if not link.gradient:
+        return {"dir": "back" if turned else "forward"}
+    return {"dir": "both", "color": f"{BACKWARD}:{INK}" if turned else f"{INK}:{BACKWARD}"}
+
+
+def _precedence(leaf: Box) -> tuple[bool, int]:
+    """Weights, then biases, then data."""
+    return not leaf.is_parameter, -math.prod(leaf.node.shape)
+
+
+def _circle(canvas: Canvas, id: str, symbol: str, box: Box) -> None:
+    shape = {"shape": "circle", "fixedsize": "shape"} if len(symbol) < 3 else {"shape": "box"}
+    look = {"style": "rounded", "margin": 0.06, "color": INK, "width": 0.4, "height": 0.4}
+    canvas.node(id, span(symbol, size=17), box.path, **shape, **look)
+    canvas.edge(id, box.id, id=f"{id}-out", weight=8, **_lanes(Link(gradient=True)))
 
 
 def _card(captions: Captions, box: Box) -> str:
     paper, ink = KINDS[captions.kind(box.node)]
     title = cell(span(captions.name(box), ink, 16, bold=True), align="left")
     shape = cell(span(" " + captions.shape(box), ink, 13), align="right")
-    rows = [cell(table([title + shape], cellpadding=2))]
+    rows = [cell(table([title + shape], cellpadding=3))]
     if forward := wrapped(captions.formulas.forward(box.node), _WIDTH):
-        rows.append(cell(stacked(map(span, forward)), bgcolor=PAPER, align="left", cellpadding=4))
+        rows.append(cell(panel(stacked(map(span, forward)), PAPER)))
 
     formula, size = captions.formulas.backward(box.node), captions.gradient(box)
     backward = [span(line, BACKWARD_INK) for line in wrapped(formula, _WIDTH) if formula != size]
     backward += [span(size, BACKWARD_INK, 13, bold=True)] if size else []
     if backward:
-        look = {"bgcolor": BACKWARD_PAPER, "align": "left", "cellpadding": 4}
-        rows.append(cell(stacked(backward), id=f"{box.id}-back", **look))
+        rows.append(cell(panel(stacked(backward), BACKWARD_PAPER), id=f"{box.id}-back"))
     rows += map(badge, captions.troubles([box]))
-    return rounded(table(rows), paper)
+    return table(rows, bgcolor=paper, style="rounded", cellspacing=3)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 INK, FAINT, PAPER = "#1c2430", "#5a6472", "#ffffff"
 BACKWARD, BACKWARD_INK, BACKWARD_PAPER, BACKWARD_FRAME = "#d55e00", "#8f3a00", "#fff1e5", "#f3b183"
-FONT, FONT_SIZE = "Helvetica", 14
+FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
+_SLACK = 8  # characters that a line may run over, to end at a better place
+_BREAKS = {"+": 2, "−": 2, "/": 1, "⊙": 1}
 
 
 class Colours(NamedTuple):
@@ -41,30 +43,32 @@ def span(text: str, colour: str = INK, size: int = FONT_SIZE, bold: bool = False
 
 
 def wrapped(formula: str, width: int, most: int = 5) -> list[str]:
-    """`formula` in lines of about `width`, broken between terms where it can be."""
-    if len(formula) <= width + 6:
-        return [formula] if formula else []
-    lines, indent = [], ""
-    while len(formula) > width + 6 and len(lines) < most - 1:
-        cut = _best_break(formula, width)
-        lines.append(indent + formula[:cut])
-        formula, indent = formula[cut:].removeprefix(" "), "     "
-    return [*lines, indent + (formula if len(formula) <= width + 6 else formula[:width] + " …")]
+    """`formula` in at most `most` lines of about `width`, broken between terms."""
+    lines = []
+    while len(formula) > width + _SLACK and (cut := _best_break(formula, width)):
+        if len(lines) == most - 1:
+            formula = formula[:cut] + " …"
+            break
+        lines.append(formula[:cut])
+        formula = formula[cut + 1 :]
+    return [" " * 5 * (n > 0) + line for n, line in enumerate([*lines, formula]) if line]
 
 
 def _best_break(formula: str, width: int) -> int:
-    """The last space in reach that is in fewest brackets, and before a sign if possible."""
+    """The space that is in fewest brackets and before a sign, or 0 if there is none to use."""
     depth, breaks = 0, []
-    for at, c in enumerate(formula[: width + 6]):
+    for at, c in enumerate(formula[:-_SLACK]):
+        if breaks and at >= width + _SLACK:
+            break
         depth += (c in "([") - (c in ")]")
-        if c == " " and at >= width // 3 and formula[at - 1] != "=":
-            breaks.append((formula[at + 1] in "+−⊙/" or formula[at - 1] == ",", -depth, at))
-    return max(breaks)[2] if breaks else width
+        if c == " " and at >= width // 2 and formula[at - 1] != "=":
+            breaks.append((_BREAKS.get(formula[at + 1], 0) - depth, at))
+    return max(breaks)[1] if breaks else 0
 
 
-def stacked(spans: Iterable[str]) -> str:
-    """One span to a line, flush left."""
-    return "".join(f'{line}<br align="left"/>' for line in spans) or span("")
+def stacked(spans: Iterable[str], align: str = "left") -> list[str]:
+    """A row for each span. The rows set the spacing, so that it is the same in every font."""
+    return [cell(line, align=align, height=LINE_HEIGHT) for line in spans]
 
 
 def cell(content: str, **attributes: object) -> str:
@@ -75,12 +79,14 @@ def cell(content: str, **attributes: object) -> str:
 
 def table(rows: Iterable[str], **attributes: object) -> str:
     plain = {"border": 0, "cellborder": 0, "cellspacing": 0, "cellpadding": 0}
-    body = "".join(f"<tr>{row}</tr>" for row in rows)
+    body = "".join(f"<tr>{row}</tr>" for row in rows) or f"<tr>{cell(span(''))}</tr>"
     return f"<table{_attributes(plain | attributes)}>{body}</table>"
 
 
-def rounded(content: str, colour: str) -> str:
-    return table([cell(content)], bgcolor=colour, style="rounded", cellpadding=4)
+def panel(rows: Iterable[str], colour: str, padding: int = PADDING, **attributes: object) -> str:
+    """`rows` on a rounded patch of colour."""
+    inner = cell(table(rows), cellpadding=padding, **attributes)
+    return table([inner], bgcolor=colour, style="rounded")
 
 
 def _attributes(attributes: dict[str, object]) -> str:

@@ -11,7 +11,7 @@ from tinygrad_edu.op import Array
 from tinygrad_edu.program import Program
 
 VANISHING, EXPLODING = 1e-6, 1e6  # bounds on the norm of a healthy gradient
-_BARS, _MOST_BARS = "▁▂▃▄▅▆▇█", 12
+_BARS, _MOST_BARS = "▁▂▃▄▅▆▇", 7
 
 
 class Trouble(NamedTuple):
@@ -36,12 +36,14 @@ def norm(x: Array) -> float:
 
 
 def trend(sizes: Sequence[float]) -> str:
-    """A row of bars on a log scale. It takes a factor of 100 to fill the height."""
+    """A row of bars on a log scale, or just "…" if the sizes stay within a factor of ten."""
     picks = np.linspace(0, len(sizes) - 1, min(len(sizes), _MOST_BARS)).round().astype(int)
     logs = [math.log10(sizes[i]) if 0 < sizes[i] < math.inf else None for i in picks]
     known = [x for x in logs if x is not None] or [0]
-    top, span = max(known), max(max(known) - min(known), 2)
-    return "".join("·" if x is None else _BARS[7 - round(7 * (top - x) / span)] for x in logs)
+    low, spread = min(known), max(known) - min(known)
+    if spread < 1:
+        return "…"
+    return "".join("·" if x is None else _BARS[round(6 * (x - low) / spread)] for x in logs)
 
 
 class Readings:
@@ -72,13 +74,13 @@ class Readings:
         found = []
         if fault := self._fault(node):
             inherited = any(type(x) is Node and self._fault(x) for x in node.inputs)
-            origin = "starts here" if self.exact and not inherited else "in value"
+            origin = "starts here" if self.exact and not inherited else "value"
             found.append(Trouble("nan", f"{fault} {origin}"))
         if (g := self.gradient(node)) is None or not g.size:
             return found
         size = norm(g)
         if not math.isfinite(size):
-            found.append(Trouble("nan", f"{number(size)} in gradient"))
+            found.append(Trouble("nan", f"{number(size)} gradient"))
         elif size == 0:
             found.append(Trouble("dead", "dead: zero gradient"))
         elif not VANISHING <= size <= EXPLODING:

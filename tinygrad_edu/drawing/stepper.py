@@ -101,8 +101,9 @@ def _steps(
 
     for node in nodes:
         if diagram.operands[node] or node is diagram.cost:
-            used = list(diagram.operands[node])[:_MOST_OPERANDS]
-            yield step(node, False, formulas.forward(node), [tiles.index(x) for x in used])
+            equation, operands = formulas.forward(node), diagram.operands[node]
+            used = [*dict.fromkeys([*captions.mentioned(equation, operands), *operands])]
+            yield step(node, False, equation, [tiles.index(x) for x in used[:_MOST_OPERANDS]])
     for node in _backward_order(nodes, diagram.users):
         if equation := formulas.backward(node):
             later = diagram.users.get(node, [])[-_MOST_OPERANDS:]
