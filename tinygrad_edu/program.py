@@ -6,7 +6,7 @@ are the ops' own rules and nothing else. `explain`, `draw` and `jit` all start f
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -142,8 +142,30 @@ def _restored(
     return twins, values, exact
 
 
-def program_of(cost: Tensor) -> Program:
-    """The program behind `cost`, before or after `backward()`. It changes no tensor."""
+def _run_rule(g: Array, out: Array, *operands: Array, op: Op, position: int, how: Settings) -> Array:
+    assert op.joint is not None
+    needed = [i == position for i in range(len(operands))]
+    return op.joint(needed, g, out, *operands, **how)[position]
+
+
+whole_rule = Op("whole_rule", _run_rule, variadic=True, doc="One operand's gradient, in one step.")
+
+
+def _summarised(op: Op) -> Op:
+    def rule(needed: list[bool], *arrays: Array, **how: Any) -> list[Array]:
+        return [
+            whole_rule(*arrays, op=op, position=i, how=how) if need else None
+            for i, need in enumerate(needed)
+        ]
+
+    return Op(op.name, op.forward, joint=rule)
+
+
+def program_of(cost: Tensor, summarise: Container[Op] = ()) -> Program:
+    """The program behind `cost`, before or after `backward()`. It changes no tensor.
+
+    The joint rule of each op in `summarise` is one step for each operand, however long it is.
+    """
     nodes = all_nodes(cost._node or cost._new_leaf())
     tape = Tape()
     with np.errstate(all="ignore"), switched(recording=False, strict=False, observer=tape):
@@ -152,6 +174,8 @@ def program_of(cost: Tensor) -> Program:
         for node in nodes:
             inputs = tuple(forward[x] if type(x) is Node else x for x in node.inputs)
             forward[node] = tape.add(Step(values[node], node.op, inputs, twins[node].settings))
+            if node.op is not None and node.op in summarise:
+                twins[node].op = _summarised(node.op)
 
         originals = {twins[node]: node for node in nodes if node.requires_grad}
         seed = tape.add(Step(np.ones(cost.shape, cost.dtype)))

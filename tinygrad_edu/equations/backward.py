@@ -16,7 +16,7 @@ from tinygrad_edu.equations.translation import Translator, is_real
 from tinygrad_edu.op import Op
 from tinygrad_edu.ops.indexing import parts_of
 from tinygrad_edu.ops.shape import broadcast_axes
-from tinygrad_edu.program import Program, Step
+from tinygrad_edu.program import Program, Step, whole_rule
 
 _LONGEST = 45  # symbols in an expression, before a part of it gets a name
 _LONGEST_SHARED = 12
@@ -86,6 +86,8 @@ class BackwardTranslator(Translator):
             return super()._translate(step)
         if step.op.impure:
             return self._custom(step)
+        if step.op is whole_rule:
+            return self._summary(step)
         if self._is_guard(step):
             return self.term(step.inputs[0])
         if (simple := self._without_rare_cases(step)) is not None:
@@ -124,8 +126,15 @@ class BackwardTranslator(Translator):
         g, out = first.inputs
         settings = {key: step.settings[key] for key in ("position", "inputs")}
         settings["of"] = self._forward.term(out)
-        term = Term("custom_backward", [self.operand(g)], step.value.shape, step.op, settings)
+        term = Term("custom_backward", [self.operand(g)], step.value.shape, out.op, settings)
         return identities.linear(term, [0]) if self._is_linear(first, [0]) else term
+
+    def _summary(self, step: Step) -> Term:
+        """The whole of a long rule, which reads as a custom op's backward does."""
+        g, out, *inputs = map(self.operand, step.inputs)
+        settings = step.settings | {"of": out, "operands": tuple(inputs), "inputs": len(inputs)}
+        term = Term("custom_backward", [g], step.value.shape, settings["op"], settings)
+        return identities.linear(term, [0])
 
     def _is_linear(self, step: Step, positions: list[int]) -> bool:
         """Tries it, since a rule that clips its gradient would not let a factor 1/m through."""

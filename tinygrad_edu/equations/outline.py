@@ -21,6 +21,11 @@ def mixes(step: Step) -> bool:
     return "axis" not in step.settings or len(operands(step)) > 1
 
 
+def _has_cache(step: Step) -> bool:
+    """Whether the backward pass refers to this step as a whole."""
+    return kind_of(step) in ("custom", "rnn", "gru", "lstm")
+
+
 def _activates(step: Step) -> bool:
     rectifies = kind_of(step) == "maximum" and any(x == 0 for x in step.inputs)
     return rectifies or kind_of(step) in _ACTIVATIONS
@@ -87,7 +92,7 @@ class Outline:
         named = step in recording.given or step in recording.listed
         if step.op is None and not named and step not in recording.learns and _is_plain(step):
             return
-        needed = named or step.op is None or step is recording.cost or kind_of(step) == "custom"
+        needed = named or step.op is None or step is recording.cost or _has_cache(step)
         if not needed and kind_of(step) == "add" and [*map(kind_of, users)] == ["add"]:
             if len(sources) > _OPS_PER_LINE:  # a long sum is one line, and no layer
                 sources.clear()

@@ -267,7 +267,7 @@ class Text(Printer):
 
     def print_custom_backward(self, term: Term) -> Piece:
         cache = self.words("cache of ") + self(term.settings["of"])
-        piece = self._applied(term.value.name, [self(term.args[0]), cache])
+        piece = self._applied(f"{term.value.name}_backward", [self(term.args[0]), cache])
         place = self.squared(str(term.settings["position"]))
         return Piece(piece.text + place) if term.settings["inputs"] > 1 else piece
 
@@ -286,14 +286,12 @@ class Text(Printer):
         for position, value in settings.get("fixed", {}).items():
             arguments.insert(position, self.words(_brief(value)))
         settings |= settings.get("options", {})
-        position = settings.pop("gradient_of", None)
         if "axis" in settings and len(args) == 1 and kind != "call":
             settings["axis"] = reduced_axes(term)
         spoken = [f"{k}={_brief(x)}" for k, x in settings.items() if k not in _UNSPOKEN and x is not None]
         arguments += [self.words(setting) for setting in spoken if setting not in _DEFAULTS]
         name = term.value.name if kind == "call" else _FUNCTIONS.get(kind, kind)
-        piece = self._applied(name, arguments)
-        return piece if position is None else Piece(piece.text + self.squared(str(position)))
+        return self._applied(name, arguments)
 
 
 def _brief(value: object) -> str:
