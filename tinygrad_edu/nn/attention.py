@@ -134,12 +134,13 @@ class MultiheadAttention(Module):
                     f"{mask.shape}. This layer has batch_first={self.batch_first}."
                 )
         if padding is not None:
-            if operand(padding).shape != (wanted := (batch, keys) if batched else (keys,)):
+            padding = _additive(padding, q.dtype, true_blocks=True)
+            if padding.shape != (wanted := (batch, keys) if batched else (keys,)):
                 raise ValueError(
-                    f"key_padding_mask must be {wanted}, not {operand(padding).shape}. This layer has "
+                    f"key_padding_mask must be {wanted}, not {padding.shape}. This layer has "
                     f"batch_first={self.batch_first}."
                 )
-            padding = reshape(_additive(padding, q.dtype, true_blocks=True), (batch, 1, 1, keys))
+            padding = reshape(padding, (batch, 1, 1, keys))
             mask = padding if mask is None else mask + padding
         return mask
 

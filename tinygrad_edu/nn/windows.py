@@ -53,8 +53,8 @@ def as_images(layer: str, input: Array, axes: int) -> Array:
 
 def like_input(images: Array, input: Array, axes: int) -> Array:
     """Undoes `as_images`."""
-    shape = images.shape[:2] + images.shape[-axes:]
-    return images if operand(input).ndim == 4 else reshape(images, shape[-operand(input).ndim :])
+    shape, ndim = images.shape[:2] + images.shape[-axes:], operand(input).ndim
+    return images if ndim == 4 else reshape(images, shape[-ndim:])
 
 
 def check_fits(layer: str, window: Window, images: Array, axes: int) -> None:
