@@ -90,11 +90,9 @@ def contributions(
     else:
         needs = [parent in needed for parent in node.inputs]
         results = op.joint(needs, g, out, *values, **settings)
-        pieces = [
-            (parent, piece)
-            for parent, need, piece in zip(node.inputs, needs, results, strict=True)
-            if need and piece is not None
-        ]
+        for i, piece in enumerate(results):
+            if needs[i] and piece is not None:
+                pieces.append((node.inputs[i], piece))
 
     if mask is None:
         return pieces

@@ -80,41 +80,41 @@ logaddexp = elementwise(
 )
 
 
-def _below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
+def below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
     """`x` less its maximum, so that exp cannot overflow, and that maximum."""
     x = floating(x)
-    if axis == (x.ndim - 1,) and x.shape[-1] <= 48 and x.size > 256:
+    if axis == (x.ndim - 1,) and x.shape[-1] <= 48 and x.size > 512:
         # NumPy reduces a short last axis one row at a time, but a first axis all at once.
         peak = np.maximum.reduce(x.reshape(-1, x.shape[-1]).T.copy()).reshape(*x.shape[:-1], 1)
     else:
-        peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
-    if np.isfinite(peak).all():
+        peak = np.maximum.reduce(x, axis, None, None, True, -np.inf)
+    if np.count_nonzero(np.isfinite(peak)) == peak.size:
         return x - peak, peak
     with np.errstate(invalid="ignore"):
         return np.where(np.isinf(x), np.minimum(x, 0), x - peak), peak
 
 
-def _total(exponentials: Array, axis: Shape) -> Array:
+def exp_total(exponentials: Array, axis: Shape) -> Array:
     """Their sum, which the peak makes at least 1. A row of −inf gets 1 too, and not 0 / 0."""
     return np.maximum(total(exponentials, axis, True), 1)
 
 
 def _softmax_forward(x: Array, axis: Shape) -> Array:
-    shifted = np.asarray(_below_peak(x, axis)[0])
+    shifted = np.asarray(below_peak(x, axis)[0])
     exponentials = np.exp(shifted, out=shifted)
-    exponentials /= _total(exponentials, axis)
+    exponentials /= exp_total(exponentials, axis)
     return exponentials
 
 
 def _log_softmax_forward(x: Array, axis: Shape) -> Array:
-    shifted, _ = _below_peak(x, axis)
-    shifted -= np.log(_total(np.exp(shifted), axis))
+    shifted, _ = below_peak(x, axis)
+    shifted -= np.log(exp_total(np.exp(shifted), axis))
     return shifted
 
 
 def _logsumexp_forward(x: Array, axis: Shape, keepdims: bool) -> Array:
-    shifted, peak = _below_peak(x, axis)
-    out = np.log(_total(np.exp(shifted), axis)) + peak
+    shifted, peak = below_peak(x, axis)
+    out = np.log(exp_total(np.exp(shifted), axis)) + peak
     return out if keepdims else out.squeeze(axis)
 
 

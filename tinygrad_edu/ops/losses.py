@@ -3,7 +3,7 @@
 import numpy as np
 
 from tinygrad_edu.op import Array, Op
-from tinygrad_edu.ops.activations import _below_peak, _total, softmax
+from tinygrad_edu.ops.activations import below_peak, exp_total, softmax
 
 
 def _checked(labels: Array, classes: int) -> Array:
@@ -31,9 +31,9 @@ one_hot = Op("one_hot", _one_hot, None)
 
 
 def _softmax_cross_entropy(z: Array, labels: Array) -> Array:
-    shifted, _ = _below_peak(z, (1,))
+    shifted, _ = below_peak(z, (1,))
     chosen = shifted[np.arange(len(z)), _checked(labels, z.shape[1])]
-    return np.log(_total(np.exp(shifted, shifted), (1,))).ravel() - chosen
+    return np.log(exp_total(np.exp(shifted, shifted), (1,))).ravel() - chosen
 
 
 softmax_cross_entropy = Op(

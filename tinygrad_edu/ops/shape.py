@@ -92,12 +92,16 @@ def _summing(shape: Shape, large: Shape, dtype: np.dtype[Any]) -> Callable[[Arra
     return add_up
 
 
+@lru_cache(maxsize=256)
+def _summing_along(axis: Shape, large: Shape, dtype: np.dtype[Any]) -> Callable[[Array], Array]:
+    return _summing(tuple([1 if i in axis else n for i, n in enumerate(large)]), large, dtype)
+
+
 def total(x: Array, axis: Shape, keepdims: Any) -> Array:
     """`np.sum` of a plain array."""
     if x.size < 256 or len(axis) == x.ndim or x.dtype.kind != "f":
         return np.add.reduce(x, axis, None, None, keepdims)
-    shape = tuple([1 if i in axis else n for i, n in enumerate(x.shape)])
-    summed = _summing(shape, x.shape, x.dtype)(x)
+    summed = _summing_along(axis, x.shape, x.dtype)(x)
     return summed if keepdims else summed.squeeze(axis)
 
 
