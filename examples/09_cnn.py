@@ -69,7 +69,7 @@ def predict(model, images):
 
 def train(model, training, test, epochs):
     """Returns the loss at each step and the test accuracy after each epoch."""
-    loader = DataLoader(TensorDataset(*training), batch_size=64, shuffle=True)
+    loader = DataLoader(TensorDataset(*training), batch_size=64, shuffle=True, drop_last=True)
     optimizer = tg.optim.AdamW(model.parameters(), lr=0.005)
     scheduler = tg.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader))
 

@@ -7,7 +7,7 @@ import pytest
 import tinygrad_edu as tg
 from tinygrad_edu import optim
 from tinygrad_edu.graph import switched
-from tinygrad_edu.optim.elementwise import BLOCK, SMALL
+from tinygrad_edu.optim.bundles import BLOCK, SMALL
 from tinygrad_edu.program import Tape
 
 SETTINGS = [
@@ -129,13 +129,63 @@ def test_an_observer_sees_the_whole_update_and_changes_nothing(kind, settings, d
 def test_a_step_changes_nothing_that_was_taken_earlier(kind, settings):
     params = parameters()
     optimizer = getattr(optim, kind)(params, **settings)
-    for take in optimizer.state_dict, lambda: list(optimizer.state.values()):
-        train(optimizer, params, [1, 2])
-        tensors = [x for x in tg.trees.leaves(take()) if isinstance(x, tg.Tensor)]
-        taken = [x.numpy() for x in (*tensors, *params, *(p.grad for p in params))]
-        copies = copy.deepcopy(taken)
-        optimizer.step()
-        np.testing.assert_equal(taken, copies)
+    train(optimizer, params, [1, 2])
+    for take in tg.Tensor.numpy, tg.Tensor.detach, lambda t: t.data, lambda t: t.data.ravel():
+        averages = tg.trees.leaves(list(optimizer.state.values()))
+        for tensor in (*params, params[0].grad, *averages):
+            if isinstance(tensor, tg.Tensor):
+                taken = take(tensor)
+                before = np.array(taken)
+                optimizer.step()
+                assert np.array_equal(np.array(taken), before)
+
+
+def test_keeping_a_small_parameter_s_values_keeps_nothing_else_alive():
+    params = parameters(shapes=[(1000,), (2,)])
+    train(optim.Adam(params), params, [1])
+    assert params[1].numpy().base.size == 2
+
+
+def test_changes_between_steps_are_noticed():
+    def interfere(step, optimizer, a, b):
+        match step:
+            case 2:
+                a.data = a.data.clip(-0.1, 0.1)
+            case 4:
+                optimizer.state[b]["exp_avg"].zero_()
+            case 6:
+                optimizer.state[a]["exp_avg_sq"] = tg.ones(a.shape)
+            case 8:
+                optimizer.state[b]["step"] = 0
+            case 10:
+                optimizer.state.clear()
+            case 12:
+                optimizer.param_groups[0]["params"].remove(a)
+            case 14:
+                optimizer.param_groups[0]["amsgrad"] = True
+
+    results = []
+    for observer in None, Tape():  # a watched step keeps nothing from the one before
+        params = parameters(shapes=[(3,), (3,)])
+        optimizer = optim.Adam(params, lr=0.1)
+        for step in range(16):
+            interfere(step, optimizer, *params)
+            for p in params:
+                p.grad = (p.data * step).cos()
+            with switched(observer=observer):
+                optimizer.step()
+        results.append(params)
+    assert_equal(*results)
+
+
+def test_averages_that_nobody_holds_are_updated_without_a_copy():
+    params = parameters()
+    optimizer = optim.Adam(params)
+    addresses = set()
+    for _ in range(3):
+        train(optimizer, params, [1])
+        addresses.add(tuple(optimizer.state[p]["exp_avg"].numpy().ctypes.data for p in params))
+    assert len(addresses) == 1
 
 
 @each_optimizer
@@ -339,3 +389,5 @@ def test_clipping_rescues_a_gradient_whose_square_overflows():
     np.testing.assert_allclose(w.grad.numpy(), [0.6, 0.7], rtol=1e-6)
     with pytest.raises(ValueError, match="max_norm must be 0 or more"):
         optim.clip_grad_norm_(w, -1)
+    with pytest.raises(ValueError, match="read only once"):
+        optim.clip_grad_norm_(iter([]), 1.0)

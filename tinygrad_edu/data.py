@@ -65,7 +65,7 @@ class DataLoader:
         drop_last: bool = False,
         seed: int | None = None,
     ) -> None:
-        if isinstance(dataset, tuple):
+        if isinstance(dataset, tuple | Iterator) or hasattr(dataset, "iloc"):  # as pandas has
             raise TypeError("Put the arrays in a dataset: DataLoader(TensorDataset(X, y), ...).")
         if operator.index(batch_size) < 1:
             raise ValueError(f"batch_size must be 1 or more, not {batch_size}.")

@@ -10,7 +10,8 @@ import numpy as np
 
 from tinygrad_edu.op import Array
 from tinygrad_edu.ops.arithmetic import at_least, maximum, sqrt, square
-from tinygrad_edu.optim.elementwise import ElementwiseOptimizer, State
+from tinygrad_edu.optim.bundles import State
+from tinygrad_edu.optim.elementwise import ElementwiseOptimizer
 from tinygrad_edu.optim.optimizer import Group, Parameters
 
 

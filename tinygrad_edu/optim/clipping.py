@@ -9,7 +9,8 @@ import numpy as np
 
 from tinygrad_edu.op import Array
 from tinygrad_edu.ops.arithmetic import abs, at_most, clip, maximum
-from tinygrad_edu.optim.elementwise import cast, watched, working_dtype
+from tinygrad_edu.optim.bundles import working_dtype
+from tinygrad_edu.optim.elementwise import cast, watched
 from tinygrad_edu.optim.parameters import distinct_tensors
 from tinygrad_edu.tensor import Tensor, as_tensor, wrap
 

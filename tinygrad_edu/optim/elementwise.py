@@ -3,23 +3,23 @@
 Like a derivative rule, it runs on plain arrays for speed, and on Tensors when it is watched.
 """
 
-from collections.abc import Callable, Iterator
-from functools import cache
-from typing import Any, TypeAlias
+from collections.abc import Callable
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from tinygrad_edu.graph import mode
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
+from tinygrad_edu.optim.bundles import Bundle, State, bundled, working_dtype
 from tinygrad_edu.optim.optimizer import Group, Optimizer
 from tinygrad_edu.tensor import Tensor, wrap
 
-State: TypeAlias = dict[str, Array]
+_SCALARS = (np.generic, np.ndarray, Tensor)
 
-# A call to NumPy costs as much as the arithmetic on thousands of elements, and a large temporary
-# falls out of the cache. So small parameters are joined end to end, and large ones are cut up.
-SMALL, BLOCK = 8192, 65536
+# Each optimizer's bundles from its last step. They are no part of its state, to copy or compile.
+_bundles: WeakKeyDictionary[Optimizer, dict[Any, list[Bundle]]] = WeakKeyDictionary()
 
 
 def watched() -> bool:
@@ -53,75 +53,52 @@ class ElementwiseOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, after running `closure` if there is one."""
         loss = None if closure is None else enable_grad()(closure)()
+        earlier, kept = _bundles.pop(self, {}), {}
         for group in self.param_groups:
-            names, settings = self._averages(group), _plain_settings(group)
-            params = self._ready(group["params"], names)
-            for bundle in [[p] for p in params] if watched() else self._bundles(params):
-                self._step(bundle, names, settings)
+            names = self._averages(group)
+            params = [p for p in group["params"] if p._grad is not None]
+            if isinstance(group["lr"], _SCALARS):  # a float is quicker, and keeps float32 as it is
+                group = group | {"lr": group["lr"].item()}
+            if watched():
+                self._prepare(params, names)
+                for p in params:
+                    self._step_on_tensors(p, names, group)
+                continue
+            key = (*map(id, params), *names)
+            bundles = earlier.get(key)
+            if bundles is None or not all(bundle.is_current(self.state) for bundle in bundles):
+                self._prepare(params, names)
+                bundles = bundled(params, self.state, names)
+            kept[key] = bundles
+            for bundle in bundles:
+                bundle.step(self._change, group)
+        _bundles[self] = kept
         return loss
 
-    def _ready(self, params: list[Tensor], names: list[str]) -> list[Tensor]:
-        """The parameters that have a gradient, each with state that fits it."""
-        params = [p for p in params if p._grad is not None]
-        needed = set(names)
+    def _prepare(self, params: list[Tensor], names: list[str]) -> None:
         for p in params if names else ():
             state = self.state[p]
-            if not state.keys() >= needed:  # a setting such as momentum has been turned on
+            if not state.keys() >= {"step", *names}:  # as when momentum has just been turned on
                 state.update(_fresh(p, names) | state)
-            if (shape := state[names[0]]._value.shape) != p._value.shape:
+            if (shape := state[names[0]].shape) != p.shape:
                 raise ValueError(
                     f"A parameter has changed shape from {shape} to {p.shape}, and the "
                     "optimizer's state no longer fits it. Make a new optimizer."
                 )
-        return params
 
-    def _bundles(self, params: list[Tensor]) -> Iterator[list[Tensor]]:
-        """Large parameters alone, and small ones with others of the same dtype and step count."""
-        bundle: list[Tensor] = []
-        bundle_kind, room = None, 0
-        for p in params:
-            size = p._value.size
-            if size > SMALL:
-                yield [p]
-                continue
-            kind = p._value.dtype, self.state[p].get("step")
-            if size > room or kind != bundle_kind:
-                if bundle:
-                    yield bundle
-                bundle, bundle_kind, room = [], kind, BLOCK
-            bundle.append(p)
-            room -= size
-        if bundle:
-            yield bundle
+    def _step_on_tensors(self, p: Any, names: list[str], group: Group) -> None:
+        def read(tensor: Tensor) -> Array:
+            return cast(wrap(tensor._value), working_dtype(p.dtype))
 
-    def _step(self, params: list[Tensor], names: list[str], group: Group) -> None:
-        dtype = working_dtype(params[0].dtype)
-        states = [self.state[p] for p in params]
-        t = states[0].get("step", 0) + 1 if names else 0
-        kept = {name: [state[name] for state in states] for name in names}
-        averages = {name: _read(tensors, dtype, writable=True) for name, tensors in kept.items()}
-        p, g = _read(params, dtype), _read([p._grad for p in params], dtype)
-        if isinstance(p, Tensor) or p.size <= BLOCK:
-            new = p - self._change(p, g, t, averages, group)
-        else:
-            new = self._in_blocks(p, g, t, averages, group)
-        _deal_out(cast(new, params[0].dtype), params)
-        for name, tensors in kept.items():
-            _deal_out(averages[name], tensors)
-        for state in states if names else ():
+        state = self.state[p]
+        t, averages = state["step"] + 1 if names else 1, {name: read(state[name]) for name in names}
+        value = read(p)
+        new = value - self._change(value, read(p._grad), t, averages, group)
+        p._update(cast(new, p.dtype)._value)
+        for name in names:
+            state[name]._update(averages[name]._value)
+        if names:
             state["step"] = t
-
-    def _in_blocks(self, p: Array, g: Array, t: int, averages: State, group: Group) -> Array:
-        new = np.empty_like(p)
-        flat = [x.reshape(-1) for x in (new, p, g, *averages.values())]
-        for start in range(0, p.size, BLOCK):
-            out, p, g, *blocks = (x[start : start + BLOCK] for x in flat)
-            state = dict(zip(averages, blocks, strict=True))
-            np.subtract(p, self._change(p, g, t, state, group), out=out)
-            for block, value in zip(blocks, state.values(), strict=True):
-                if value is not block:
-                    block[...] = value
-        return new
 
     def _fitted(self, saved: State, p: Tensor, group: Group, index: int) -> State:
         names = self._averages(group)
@@ -142,43 +119,3 @@ class ElementwiseOptimizer(Optimizer):
 def _fresh(p: Tensor, names: list[str]) -> State:
     zeros = {name: wrap(np.zeros(p.shape, working_dtype(p.dtype))) for name in names}
     return {"step": 0, **zeros} if names else {}
-
-
-def _plain_settings(group: Group) -> Group:
-    """A NumPy scalar, as from np.logspace, would turn float32 into float64. A float does not."""
-
-    def plain(x: Any) -> Any:
-        return x.item() if isinstance(x, _SCALARS) and x.size == 1 else x
-
-    return {k: tuple(map(plain, v)) if k == "betas" else plain(v) for k, v in group.items()}
-
-
-_SCALARS = (np.generic, np.ndarray, Tensor)
-
-
-@cache
-def working_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    """In float16, squared gradients and `eps` would round to zero."""
-    return np.promote_types(dtype, np.float32)
-
-
-def _read(tensors: list[Any], dtype: np.dtype[Any], writable: bool = False) -> Array:
-    """The tensors' values for a rule. If `writable`, nobody else will see them being changed."""
-    if len(tensors) > 1:
-        return np.concatenate([tensor._value for tensor in tensors], axis=None, dtype=dtype)
-    if watched():
-        return cast(wrap(tensors[0]._value), dtype)
-    copy = True if writable and not tensors[0]._can_overwrite(None) else None
-    # In C order, as it is after a load: a matmul's rounding depends on the layout.
-    return np.array(tensors[0]._value, dtype, copy=copy, order="C")
-
-
-def _deal_out(new: Array, tensors: list[Tensor]) -> None:
-    """Gives each tensor its own part of what was computed for all of them."""
-    if len(tensors) == 1:
-        tensors[0]._update(new._value if isinstance(new, Tensor) else new)
-        return
-    end = 0
-    for tensor in tensors:
-        start, end = end, end + tensor._value.size
-        tensor._update(new[start:end].reshape(tensor._value.shape))

@@ -28,20 +28,18 @@ class Optimizer:
         self.param_groups: list[dict[str, Any]] = []
         self.state: defaultdict[Tensor, dict[str, Any]] = defaultdict(dict)
         items = listed(params)
-        for group in items if items and isinstance(items[0], Mapping) else [{"params": items}]:
+        for group in items if isinstance(items[0], Mapping) else [{"params": items}]:
             self.add_param_group(group)
-        if not self._parameters():
-            raise ValueError(
-                "The optimizer got no parameters. Pass a fresh model.parameters(), since an "
-                "iterator can be read only once."
-            )
 
     def add_param_group(self, param_group: Group) -> None:
         """Adds parameters, as `{"params": [w], "lr": 0.1}`. Other settings take the defaults."""
         if not isinstance(param_group, Mapping) or "params" not in param_group:
             raise TypeError("Each parameter group must be a dict with the key 'params'.")
-        group = {**self.defaults, **param_group}
-        group["params"] = distinct_tensors(group["params"])
+        group = _plain({**self.defaults, **param_group})
+        # A list that a filter left empty is harmless. An empty iterator has been used up.
+        group["params"] = distinct_tensors(
+            group["params"], may_be_empty=isinstance(group["params"], list)
+        )
         if not all(p.is_leaf for p in group["params"]):
             raise ValueError(
                 "A parameter is the result of recorded ops, as in tg.randn(3, requires_grad=True) "
@@ -107,7 +105,7 @@ class Optimizer:
                     f"The state_dict lacks the settings {missing}, so {type(self).__name__} did "
                     "not save it. Use the kind of optimizer that did."
                 )
-            groups.append(loaded := {**saved, "params": group["params"]})
+            groups.append(loaded := _plain({**saved, "params": group["params"]}))
             self._check(loaded)
             for i, p in zip(saved["params"], group["params"], strict=True):
                 states[p] = self._fitted(_copied(state_dict["state"].get(i, {})), p, loaded, i)
@@ -127,6 +125,11 @@ class Optimizer:
             settings = [f"{name}={value!r}" for name, value in group.items() if name != "params"]
             lines.append(f"  {len(group['params'])} tensor(s): {', '.join(settings)}")
         return "\n".join([*lines, ")"])
+
+
+def _plain(group: Group) -> dict[str, Any]:
+    """A NumPy scalar, as from np.logspace, would turn float32 into float64. A float does not."""
+    return dict(map_leaves(lambda x: x.item() if isinstance(x, np.generic) else x, group))
 
 
 def _copied(state: Mapping[str, Any]) -> Any:
