@@ -118,6 +118,12 @@ def test_norms_keep_their_digits_far_from_zero():
         assert np.allclose(layer(x), [[-1, 1], [1, -1]], atol=1e-4)
 
 
+def test_norms_do_not_overflow_float16():
+    x = np.float16([[-300, 300], [300, -300]])
+    for layer in nn.LayerNorm(2, dtype="f2"), nn.BatchNorm1d(2, dtype="f2"):
+        assert (layer(x).dtype, layer(x).tolist()) == (np.float16, [[-1, 1], [1, -1]])
+
+
 def test_a_refused_batch_leaves_the_running_statistics_alone():
     layer = nn.BatchNorm1d(2)
     with pytest.raises(ValueError, match=r"\.eval\(\)"):
@@ -184,6 +190,10 @@ REFUSED = {
     "'same' with stride 1": lambda: nn.Conv2d(1, 1, 3, stride=2, padding="same"),
     "divide into groups": lambda: nn.Conv2d(3, 4, 3, groups=2),
     "stride must be": lambda: nn.Conv2d(1, 1, 3, stride=0),
+    "kernel_size must be": lambda: nn.Conv2d(1, 1, 3.0),
+    "padding_mode must be": lambda: nn.Conv2d(1, 1, 3, padding_mode="mirror"),
+    "a weight and bias": lambda: F.layer_norm(ones((2, 3)), 3, ones((2, 1))),
+    "handed a tuple": lambda: nn.Sequential(nn.GRU(1, 1), nn.Linear(1, 1))(ones((2, 1))),
     "over half": lambda: F.max_pool2d(ones((1, 4, 4)), 2, padding=2),
     r"input \(N, 3, ...\)": lambda: nn.BatchNorm1d(3)(ones((4, 1))),
     r"needs \(N, C, H, W\)": lambda: nn.BatchNorm2d(3)(ones((3, 3, 3))),

@@ -125,9 +125,17 @@ class Sequential(Module):
 
     def forward(self, input: Array) -> Array:
         """The last layer's output."""
-        for layer in tuple(vars(self).values()):
-            if isinstance(layer, Module):
-                input = layer(input)
+        try:
+            for layer in tuple(vars(self).values()):
+                if isinstance(layer, Module):
+                    input = layer(input)
+        except (TypeError, ValueError) as error:
+            if isinstance(input, tuple):
+                error.add_note(
+                    f"{type(layer).__name__} was handed a tuple, as recurrent and attention layers "
+                    "return. Write a Module whose forward passes on the part that you want."
+                )
+            raise
         return input
 
     def _layers(self) -> list[tuple[str, Module]]:

@@ -102,6 +102,8 @@ class _Conv(Weighted):
                 f"in_channels={in_channels} and out_channels={out_channels} must both divide into "
                 f"groups={groups}."
             )
+        if padding_mode not in (modes := ("zeros", "reflect", "replicate", "circular")):
+            raise ValueError(f"padding_mode must be one of {modes}, not {padding_mode!r}.")
         axes = self._axes
         window = window_of(axes, kernel_size, stride, padding, dilation)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups

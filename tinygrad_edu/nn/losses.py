@@ -124,9 +124,9 @@ def _times(share: Array, surprise: Array) -> Array:
 
 def _by_class(loss: str, input: Array, weight: Array) -> tuple[Array, Array]:
     """Scores (C,), (N, C) or (N, C, ...) as a row per example, and the weights of the classes."""
-    if not input.ndim:
+    if not (ndim := input.ndim):
         raise ValueError(f"{loss} needs a score for each class, not a single number.")
-    scores = rows(moveaxis(input, 1, -1) if input.ndim > 2 else input)
+    scores = input if ndim == 2 else rows(moveaxis(input, 1, -1) if ndim > 2 else input)
     if weight is not None and np.shape(weight) != scores.shape[1:]:
         raise ValueError(
             f"{loss} needs a weight for each of {scores.shape[1]} classes, not {describe(weight)}."
@@ -135,7 +135,8 @@ def _by_class(loss: str, input: Array, weight: Array) -> tuple[Array, Array]:
 
 
 def _example_shape(input: Array) -> tuple[int, ...]:
-    return input.shape[:1] + input.shape[2:] if input.ndim > 1 else ()
+    shape: tuple[int, ...] = input.shape
+    return shape[:1] + shape[2:] if len(shape) > 1 else ()
 
 
 def _labels(loss: str, input: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:

@@ -322,7 +322,7 @@ class Module(Member):
             value = value.item() if isinstance(value, np.generic) else value
             if value is None and argument.default is True:  # as with bias=False
                 value = False
-            plain = isinstance(value, int | float | str | tuple)
+            plain = isinstance(value, int | float | str | tuple | None)
             if plain and not members_in([(name, value)]):
                 repeated = isinstance(value, tuple) and all(n == argument.default for n in value)
                 shown += [f"{name}={reprlib.repr(value)}"] * (

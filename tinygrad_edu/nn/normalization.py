@@ -11,15 +11,21 @@ from tinygrad_edu.op import Array, Shape, operand
 from tinygrad_edu.ops import reductions
 from tinygrad_edu.ops.arithmetic import at_least, sqrt, square
 from tinygrad_edu.ops.linalg import norm
-from tinygrad_edu.ops.shape import as_shape, reshape
+from tinygrad_edu.ops.shape import as_shape, astype, reshape
 from tinygrad_edu.tensor import Tensor, as_tensor
 
 
 def _moments(x: Array, axis: Shape) -> tuple[Array, Array, Array]:
     """The mean, `x` less its mean, and the variance."""
+    x = astype(x, np.float32) if x.dtype == np.float16 else x  # whose squares overflow at 256
     mean = reductions.mean(x, axis, keepdims=True)
     centred = x - mean
     return mean, centred, reductions.mean(square(centred), axis, keepdims=True)
+
+
+def _shifted(scaled: Array, bias: Array, x: Array) -> Array:
+    out = scaled if bias is None else scaled + bias
+    return astype(out, np.float16) if x.dtype == np.float16 else out
 
 
 def layer_norm(
@@ -33,10 +39,12 @@ def layer_norm(
     x, shape = operand(input), as_shape(normalized_shape)
     if x.shape[-len(shape) :] != shape:
         raise ValueError(f"layer_norm needs an input that ends in {shape}, not {describe(input)}.")
+    for given in weight, bias:
+        if given is not None and operand(given).shape != shape:
+            raise ValueError(f"layer_norm needs a weight and bias {shape}, not {describe(given)}.")
     _, centred, variance = _moments(x, tuple(range(x.ndim - len(shape), x.ndim)))
     out = centred * (variance + eps) ** -0.5
-    out = out if weight is None else out * weight
-    return out if bias is None else out + bias
+    return _shifted(out if weight is None else out * weight, bias, x)
 
 
 def _follow(running: Tensor, batch: Array, momentum: Array) -> None:
@@ -86,7 +94,7 @@ def batch_norm(
     else:
         centred, variance = x - per_channel(running_mean), per_channel(operand(running_var))
     scale = (1 if weight is None else per_channel(weight)) / sqrt(variance + eps)
-    return centred * scale if bias is None else centred * scale + per_channel(bias)
+    return _shifted(centred * scale, None if bias is None else per_channel(bias), x)
 
 
 def normalize(input: Array, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Array:

@@ -1,11 +1,13 @@
 """A layer's arguments as the `Window` that the ops take. A line is an image of one row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
+
+import numpy as np
 
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.op import Array, Shape, operand
-from tinygrad_edu.ops.shape import as_shape, reshape
+from tinygrad_edu.ops.shape import reshape
 from tinygrad_edu.ops.windows import Window
 
 Sizes: TypeAlias = int | Sequence[int]
@@ -13,10 +15,11 @@ Sizes: TypeAlias = int | Sequence[int]
 
 def per_axis(name: str, sizes: Sizes, axes: int, least: int = 1) -> Shape:
     """One number for each axis, from either that or one number for all."""
-    given = as_shape(sizes)
-    if len(given) not in (1, axes) or min(given) < least:
-        raise ValueError(f"{name} must be {axes} number(s) of {least} or more, not {sizes}.")
-    return given * (axes // len(given))
+    given = tuple(sizes) if isinstance(sizes, Iterable) else (sizes,)
+    whole = all(isinstance(n, int | np.integer) and n >= least for n in given)
+    if len(given) not in (1, axes) or not whole:
+        raise ValueError(f"{name} must be {axes} whole number(s), at least {least}, not {sizes}.")
+    return tuple(map(int, given)) * (axes // len(given))
 
 
 def window_of(
