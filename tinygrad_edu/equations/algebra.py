@@ -35,6 +35,11 @@ def _denominators(term: Term) -> set[Term]:
     return {x.args[0] for x in term.walk() if x.kind == "^" and x.value < 0}
 
 
+def _is_spread(addend: Term, whole: Term) -> bool:
+    """Whether the sums in an addend are broadcast back over what they summed."""
+    return all(x.args[0].shape == whole.shape for x in addend.args if x.kind == "sum")
+
+
 class Algebra:
     """Builds and shortens terms.
 
@@ -59,7 +64,10 @@ class Algebra:
             return self._total(args[0], settings["axis"], settings["keepdims"])
         if kind == "mean" and (count := math.prod(args[0].shape[i] for i in settings["axis"])):
             total = self._total(args[0], settings["axis"], settings["keepdims"])
-            return self._with_means(multiply(number(Fraction(1, count)), total), count)
+            outside, inside = split(total, lambda x: x.kind != "sum" or x.settings != settings)
+            if inside.kind != "sum" or inside.args[0].shape != args[0].shape:
+                return multiply(number(Fraction(1, count)), total)
+            return multiply(outside, term.with_args(inside.args))
         if kind == "matmul":
             return identities.matrix_product(args[0], args[1], term.shape)
         if kind == "transpose":
@@ -135,6 +143,11 @@ class Algebra:
             inner = tuple(sorted(term.settings["axes"][i] for i in axis))
             total = self._known_total(term.args[0], inner, term.args[0].shape, depth)
             return ONE if total == ONE else None
+        if term.kind == "+" and len(term.args) == 2:  # deviations from a mean
+            x, centre = term.args[0], self._meaning(terms.negate(term.args[1]))
+            settings = {"axis": axis, "keepdims": True}
+            if centre == Term("mean", [x], centre.shape, None, settings):
+                return terms.ZERO
         if term.kind == "+":
             # Data is looked at last, and only if all else is known.
             totals = []
@@ -157,16 +170,19 @@ class Algebra:
     def _is_data(self, term: Term) -> bool:
         return all(self._definition(name) is None for name in term.names())
 
-    def _with_means(self, term: Term, only: int | None = None) -> Term:
-        """mean(x) in place of (1/n) sum(x), for any n but the number of examples."""
+    def _with_means(self, term: Term, of_examples: bool = False) -> Term:
+        """mean(x) in place of (1/n) sum(x). The course keeps (1/m) sum(dZ) as it is."""
         scale, factors = factors_of(term)
-        for i, factor in enumerate(factors):
+        for factor in factors:
             if factor.kind == "sum":
                 count = math.prod(factor.args[0].shape[i] for i in factor.settings["axis"])
-                usual = count > 2 and not (self._m and count == self._m[1])
-                if count == only or (usual and scale.denominator % count == 0 and scale * count in _SMALL):
-                    mean = Term("mean", factor.args, factor.shape, None, factor.settings)
-                    return terms.product(scale * count, [*factors[:i], mean, *factors[i + 1 :]])
+                mean = Term("mean", factor.args, factor.shape, None, factor.settings)
+                means = [mean if x is factor else x for x in factors]
+                if self._m is None or count != self._m[1]:
+                    if count > 2 and scale.denominator % count == 0 and scale * count in _SMALL:
+                        return terms.product(scale * count, means)
+                elif of_examples and power(self._m[0], -1) in factors:
+                    return multiply(self._m[0], number(scale), *means)
         return term
 
     # Shortening
@@ -177,10 +193,11 @@ class Algebra:
         if term.size > _LARGEST:
             return best
         for name in dict.fromkeys([*best.names(), *nearby]):
-            for atom, value in self._solved(name, best).items():
-                other = self._tidied(self.substituted(best, {atom: value}))
-                if other.size < best.size and self._is_safe(other, best, name):
-                    best = other
+            for atom, value in self._solved(name, term).items():
+                changed = self.substituted(term, {atom: value})
+                other = self._tidied(changed)
+                if other.size < best.size and self._is_safe(other, term, name):
+                    best, term = other, changed
                     break
         return best
 
@@ -189,7 +206,7 @@ class Algebra:
         if definition is not None and definition.kind == "sigmoid":
             odds = Term("exp", definition.args, definition.shape)
             definition = multiply(odds, power(add(ONE, odds), -1))
-        if definition is None or not _denominators(definition) or definition.kind not in ARITHMETIC:
+        if definition is None or definition.kind not in ("*", "^") or not _denominators(definition):
             return {}
         present = set(within.walk())
         if present.isdisjoint(cancelling.atoms_of(definition)):
@@ -210,6 +227,8 @@ class Algebra:
         if term.kind not in ARITHMETIC:
             return term
         term = self._spread_m(term)
+        if term.kind == "+" and any(x.kind != "*" or power(self._m[0], -1) not in x.args for x in term.args if self._m):
+            term = term.with_args(self._with_means(x, _is_spread(x, term)) for x in term.args)
         if term.size <= _LARGEST and self._attempts < _ATTEMPTS:
             self._attempts += 1
             scalar, rest = split(term, lambda x: not x.shape and bool(term.shape))

@@ -20,26 +20,34 @@ _HIGHEST_DEGREE = 12
 _HALF = Fraction(1, 2)
 
 
-def _pattern(term: Term, atoms: list[Term]) -> Pattern:
-    """The pattern of `term`. `atoms` gains those that it does not hold yet."""
+def _analysed(term: Term) -> tuple[Pattern, list[Term]]:
+    """The pattern of `term`, and its atoms."""
+    atoms: list[Term] = []
+    roots = {x.args[0] for x in term.walk() if x.kind == "^" and x.value.denominator == 2}
+    return _pattern(term, atoms, roots), atoms
+
+
+def _pattern(term: Term, atoms: list[Term], roots: set[Term]) -> Pattern:
     if term.kind == "number":
         return "number", term.value
+    if term.size and term in roots:  # beside √v, v is its square
+        return "^", _pattern(power(term, _HALF), atoms, roots), 2
     if term.kind in ("+", "*"):
         scale = [("number", term.value)] if term.kind == "*" else []
-        return term.kind, *scale, *(_pattern(arg, atoms) for arg in term.args)
-    if term.kind == "^" and term.value.denominator == 1 and term.args[0].kind != "*":
-        return "^", _pattern(term.args[0], atoms), int(term.value)
-    if term.kind == "^" and term.value.denominator == 2 and term.value != _HALF:
-        return "^", _pattern(power(term.args[0], _HALF), atoms), term.value.numerator
+        return term.kind, *scale, *(_pattern(arg, atoms, roots) for arg in term.args)
+    if term.kind == "^" and term.size:  # 1/m is an atom, so that it stays with its own addend
+        base, exponent = term.args[0], term.value
+        if exponent.denominator == 1 and base.kind != "*":
+            return "^", _pattern(base, atoms, roots), int(exponent)
+        if exponent.denominator == 2 and exponent != _HALF:
+            return "^", _pattern(power(base, _HALF), atoms, roots), exponent.numerator
     if term not in atoms:
         atoms.append(term)
     return "atom", atoms.index(term)
 
 
 def atoms_of(term: Term) -> list[Term]:
-    atoms: list[Term] = []
-    _pattern(term, atoms)
-    return atoms
+    return _analysed(term)[1]
 
 
 def _extent(pattern: Pattern) -> tuple[int, int, int, int]:
@@ -131,8 +139,7 @@ def _other_forms(pattern: Pattern) -> list[Pattern]:
 
 def other_forms(term: Term) -> list[Term]:
     """`term` with common factors cancelled, once factored and once multiplied out."""
-    atoms: list[Term] = []
-    pattern = _pattern(term, atoms)
+    pattern, atoms = _analysed(term)
     if not _is_quick(pattern, atoms) or _extent(pattern)[3] == len(atoms):
         return []
     return [_term(form, atoms) for form in _other_forms(pattern)]
@@ -156,8 +163,7 @@ def _solutions(pattern: Pattern, count: int) -> dict[int, Pattern]:
 
 def solved(name: Term, definition: Term) -> dict[Term, Term]:
     """`name = definition`, solved for each atom that it can be: A = E / S gives E = A S."""
-    atoms: list[Term] = []
-    pattern = _pattern(definition, atoms)
+    pattern, atoms = _analysed(definition)
     if not atoms or not _is_quick(pattern, atoms) or any(map(terms.is_mask, atoms)):
         return {}
     solutions = _solutions(pattern, len(atoms)).items()

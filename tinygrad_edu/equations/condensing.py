@@ -10,6 +10,7 @@ from tinygrad_edu.program import Step
 
 _LONGEST_OPENED = 24
 _LONGEST_MERGED = 30
+_MOST_NEARBY = 6
 
 
 class Condenser:
@@ -20,6 +21,7 @@ class Condenser:
         self._step = {name: step for step, name in derivation.gradient.items()}
         self._terms: dict[Term, Term] = {}
         self._opened: dict[Term, Term] = {}
+        self._statistics: dict[Term, Term] = {}
         self._origins: dict[Term, list[Term]] = {}
         self._trivial: dict[Term, Term] = {}
 
@@ -55,27 +57,29 @@ class Condenser:
     def _write(self, name: Term, term: Term, keep: bool) -> None:
         algebra, step = self._algebra, self._step.get(name)
         term = algebra.substituted(term, self._trivial)
-        nearby = [
-            origin for x in dict.fromkeys(term.names()) for origin in self._origins.get(x, ())
-        ][:6]
-        best = algebra.shortest(term, nearby)
-        opened = best
-        if any(x in self._opened for x in best.names()) and best.size <= _LONGEST_OPENED:
-            opened = algebra.shortest(algebra.substituted(best, self._opened), nearby)
-            longest = max(self._opened.get(x, x).size for x in best.names())
-            if opened.size <= best.size and (opened.size < best.size + longest - 1 or not keep):
-                best = opened
+        used = dict.fromkeys(term.names())
+        nearby = [origin for x in used for origin in self._origins.get(x, ())][:_MOST_NEARBY]
+        best = opened = algebra.shortest(term, nearby)
+        # Look through statistics such as dmu, and then through everything, to see what cancels.
+        for values, allowance in (self._statistics, 1.5), (self._opened, 1):
+            hidden = [values[x].size - 1 for x in term.names() if x in values]
+            if hidden and term.size <= _LONGEST_OPENED:
+                opened = algebra.shortest(algebra.substituted(term, values), nearby)
+                if opened.size <= best.size * allowance and opened.size < term.size + sum(hidden):
+                    best = opened
         self._terms[name] = best
         self._derivation.define(name, best)
-        is_input = step is not None and step.op is None
-        self._origins[name] = [self._derivation.name[step]] if step else []
-        if is_input:
+        if step is not None and step.op is None:
             return
+        self._origins[name] = [self._derivation.name[step]] if step else []
         if not keep and self._is_trivial(best):
             self._trivial[name] = best
-        elif opened.size <= _LONGEST_OPENED and _is_local(opened):
+            return
+        if opened.size <= _LONGEST_OPENED and _is_local(opened):
             self._opened[name] = opened
-            self._origins[name] += nearby[:3]
+            self._origins[name] += nearby[: _MOST_NEARBY // 2]
+        if step and step.settings.get("keepdims") and not keep and best.size <= _LONGEST_OPENED:
+            self._statistics[name] = best
 
     def _is_trivial(self, term: Term) -> bool:
         """Whether this is just a number, or another gradient."""
@@ -121,14 +125,14 @@ class Condenser:
         inner = [name for name in self._terms if name not in ends]
         place = {name: i for i, name in enumerate(inner)}
 
-        def when(name: Term) -> tuple[int, int, bool, int]:
+        def when(name: Term) -> tuple[int, int, int, int]:
             if name not in ends:
-                return place[name], 0, False, 0
+                return place[name], 0, 0, 0
             step = self._step[name]
             last = max([place[x] for x in self._terms[name].names() if x in place], default=-1)
             first_use = min([position[user] for user in recording.users[step]], default=0)
             role = self._derivation.subject.outline.role.get(step)
-            return last, 1, role == "b", first_use
+            return last, 1, {"b": 1, "X": 2}.get(role or "", 0), first_use
 
         return [Line(name, self._data_first(self._terms[name])) for name in sorted(self._terms, key=when)]
 

@@ -37,7 +37,9 @@ class Subject:
         self.outline = Outline(self.recording)
         self.names = Names(self.recording, self.outline)
         self.batch = Batch(self.recording)
-        self.m = terms.name(self.names.fresh("m")) if self.batch.m else None
+        self.m = terms.symbol(self.names.fresh("m")) if self.batch.m else None
+        means = [x for x in self.recording.steps if kind_of(x) == "mean" and x.value.size]
+        self.counts = {x.inputs[0].value.size // x.value.size for x in means}
 
     def name_the_rest(self) -> None:
         """Names the values that `explain` would write out, for a picture that shows every op."""
@@ -77,7 +79,10 @@ class Derivation:
     def forward(self, step: Step) -> Term:
         name = self.name[step]
         if name not in self._definitions:
-            self._definitions[name] = self._forward.definition(step)
+            term = self._forward.definition(step)
+            if term.kind in ("sum", "mean") and terms.is_negative(term.args[0]):
+                term = terms.negate(term.with_args([terms.negate(term.args[0])]))
+            self._definitions[name] = term
         return self._definitions[name]
 
     def expression(self, step: Step) -> Term:

@@ -56,7 +56,7 @@ class Explanation:
             data.append(derivation.gradient[recording.cost])
         learnt = [name for step, name in inputs.items() if step in recording.learns]
         self._inputs = {"Inputs": data, "Parameters": learnt}
-        self._m = subject.m
+        self._counts = subject.counts
 
     @property
     def leaves(self) -> dict[str, Array]:
@@ -73,12 +73,13 @@ class Explanation:
         """Its shape, and where the user keeps it if its name does not say."""
         subject, step = self._derivation.subject, self._derivation.step.get(name)
         place = step and step not in subject.names.given and subject.recording.listed.get(step)
-        return f"{name.shape} = {place.path}" if place else str(name.shape)
+        shape = f" {name.shape}" if name.shape else ""
+        return f"{shape} = {place.path}" if place else shape
 
     def __str__(self) -> str:
-        text, lines = Text(self._m), []
+        text, lines = Text(self._counts), []
         for title, names in self._inputs.items():
-            entries = [f"{text(name)} {self._remark(name)}   " for name in names]
+            entries = [f"{text(name)}{self._remark(name)}   " for name in names]
             for i, row in enumerate(_packed(entries, len, _WIDTH - 12)):
                 lines.append(f"{'' if i else title:12}{''.join(row)}".rstrip())
         forward = [text.line(*line) for line in self._forward]
@@ -95,10 +96,10 @@ class Explanation:
 
     def latex(self, document: bool = False) -> str:
         """An `align*` environment, which needs only amsmath; with `document`, a whole file."""
-        tex, rows = latex.Latex(self._m), []
+        tex, rows = latex.Latex(self._counts), []
         for title, names in self._inputs.items():
             for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)) + 3, 60)):
-                entries = (rf"{tex(x)}\ {tex.words(self._remark(x))}" for x in row)
+                entries = (tex(x) + latex.escaped(self._remark(x)) for x in row)
                 rows.append(("" if i else rf"\text{{{title}}}") + r" &\quad " + r",\quad ".join(entries))
         rows += [r"\textbf{Forward} &"] * bool(self._forward)
         for line in self._forward:

@@ -24,13 +24,16 @@ _SYMBOLS = {
 class Formulas:
     """The names that `explain` uses, and each node's formulas in terms of its neighbours.
 
-    Gradients are the true ones, as in `.grad`. All text is as typed, and not escaped.
+    Gradients are as in `.grad`, or with `per_example` as in the course. `m` is the name and the
+    number of the examples, or None. All text is as typed, and not escaped.
     """
 
-    def __init__(self, cost: Tensor) -> None:
+    def __init__(self, cost: Tensor, per_example: bool = False) -> None:
         self._subject = subject = Subject(cost)
         self.program = subject.recording.program
-        self._text = Text(subject.m)
+        self.m = (str(subject.m.value), subject.batch.m) if subject.m and subject.batch.m else None
+        self._per_example = per_example
+        self._text = Text(subject.counts)
         self._show(step for step in subject.recording.learns if step.op is not None)
 
     def _show(self, steps: Iterable[Step]) -> None:
@@ -44,7 +47,7 @@ class Formulas:
     def _derivation(self) -> Derivation:
         if self._derived is None:
             self._subject.name_the_rest()
-            self._derived = Derivation(self._subject, self._shown, per_example=False)
+            self._derived = Derivation(self._subject, self._shown, self._per_example)
         return self._derived
 
     def between(self, nodes: Iterable[Node]) -> Formulas:
@@ -76,6 +79,11 @@ class Formulas:
         """The course's letter for the part that it plays: W, b, X, Y, Z, A, J, or ""."""
         role = self._subject.outline.role.get(self._step(node), "")
         return role if role in ("W", "b", "X", "Y", "Z", "A", "J") else ""
+
+    def scale(self, node: Node) -> int:
+        """How many times as large as `.grad` the gradient in `backward(node)` is."""
+        scaled = self._per_example and self._step(node) in self._subject.batch.per_example
+        return self.m[1] if self.m and scaled else 1
 
     def symbol(self, node: Node) -> str:
         """Its op in mathematical notation, or "" for a leaf."""

@@ -8,7 +8,7 @@ from typing import ClassVar
 from tinygrad_edu.equations import terms
 from tinygrad_edu.equations.printing import Level, Piece
 from tinygrad_edu.equations.terms import Term
-from tinygrad_edu.equations.text import Text
+from tinygrad_edu.equations.text import Text, level_of
 
 _WIDTH = 64  # characters of plain text that fill a line
 
@@ -71,7 +71,7 @@ class Latex(Text):
         """A row of an `align`, or several if it is a long sum."""
         term = terms.full(term, name.shape)
         scalar, rest = terms.split_scalar(term) if term.shape else (terms.ONE, term)
-        plain = Text(self._m)
+        plain = Text(self._counts)
         if rest.kind != "+" or len(plain(term)) <= _WIDTH:
             return f"{self(name)} &= {self(term)}"
         rows, width = [""], 0
@@ -86,7 +86,7 @@ class Latex(Text):
         return f"{self(name)} &= {body}"
 
     def print_name(self, term: Term) -> Piece:
-        return Piece(_name(term.value))
+        return Piece(_name(term.value), level_of(term.value))
 
     def words(self, text: str) -> str:
         return text if re.fullmatch(r"[0-9(), ]*", text) else escaped(text)
@@ -126,7 +126,7 @@ class Latex(Text):
 
     def to_the(self, base: Term, exponent: Piece) -> Piece:
         text = self.at(Level.ATOM, base)
-        if base.kind == "name" and "^" in text:
+        if base.kind == "name" and text.endswith("]}"):
             text = self.bracketed(text)
         return Piece(f"{{{text}}}^{{{exponent.text}}}", Level.POWER)
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from tinygrad_edu.equations.outline import Outline, kind_of
+from tinygrad_edu.equations.outline import RECURRENT, Outline, kind_of
 from tinygrad_edu.equations.recording import Recording, operands
 from tinygrad_edu.program import Step
 
@@ -20,6 +20,9 @@ class Names:
         self.given = self._given(steps)
 
         stems = {step: self.given.get(step) or self._letter(step) for step in steps}
+        for step in steps:
+            if step not in self.given and stems[step] == "X":
+                stems[step] = self._first_state(step, stems) or "X"
         shared = Counter(stems.values())
         several_layers = outline.layer[recording.cost] > 1
         for step in self.given:
@@ -30,9 +33,7 @@ class Names:
             stem = stems[step]
             if step in self.of:
                 continue
-            if stem == "h0" and (state := self._recurrent_stem(step, stems)):
-                self.of[step] = self.fresh(f"{state}0")
-            elif stem in ("Z", "A", "b") and several_layers:
+            if stem in ("Z", "A", "z", "a", "b") and several_layers:
                 self.of[step] = self._by_layer(stem, step)
             elif shared[stem] > 1 or (stem == "W" and several_layers):
                 self.of[step] = self.numbered(stem)
@@ -70,7 +71,7 @@ class Names:
             while step not in outline.landmarks or step.op is None:
                 step = self._recording.users[step][0]
         name = f"{stem}{outline.layer[step]}"
-        return self.fresh(name) if self._is_free(name) else self.numbered({"b": "b"}.get(stem, "U"))
+        return self.fresh(name) if self._is_free(name) else self.numbered({"b": "b"}.get(stem, "H"))
 
     def _is_fixed(self, step: Step, shared: Counter[str]) -> bool:
         """Whether `step` keeps a name that others would have too, as the only one labelled so."""
@@ -106,19 +107,21 @@ class Names:
     def _letter(self, step: Step) -> str:
         role = self._outline.role.get(step)
         if step.op is not None:
-            return self._loops.get(self._turn(step)) or role or "U"
+            letter = role or "U"
+            vector = letter in ("Z", "A", "U") and step.value.ndim < 2
+            return self._loops.get(self._turn(step)) or (letter.lower() if vector else letter)
         if step in self._recording.learns:
             return role or ("E" if "index" in map(kind_of, self._recording.users[step]) else "θ")
-        if role == "X" and not step.value.any() and self._recording.program.exact:
-            return "h0"
-        return role or ("M" if step.value.dtype == bool else "C")
+        return role or "C"
 
-    def _recurrent_stem(self, start: Step, stems: dict[Step, str]) -> str | None:
-        """The letter of the states that follow a first state of zeros."""
-        for user in self._outline.readers(start):
+    def _first_state(self, start: Step, stems: dict[Step, str]) -> str | None:
+        """h0, for zeros that meet the same weights as the states h1, h2 and so on do."""
+        for user in self._outline.readers(start) if not start.value.any() else ():
+            if kind_of(user) in RECURRENT:
+                return "c0" if kind_of(user) == "lstm" and user.inputs[-1] is start else "h0"
             for weight in operands(user):
                 for later in self._outline.readers(weight)[:3]:
                     for state in operands(later):
                         if state.op is not None and state in stems:
-                            return stems[state]
+                            return f"{stems[state]}0"
         return None

@@ -1,10 +1,14 @@
 """Which values of the forward pass get a line of their own, and what part each one plays."""
 
+import re
+
 from tinygrad_edu.equations.recording import Recording, operands
 from tinygrad_edu.program import Step
 
-_ACTIVATIONS = {"tanh", "sigmoid", "relu", "leaky_relu", "softplus", "softmax"}
-_TAKE_LOGITS = {*_ACTIVATIONS, "log_softmax", "cross_entropy", "binary_cross_entropy_with_logits"}
+_SQUASHING = {"tanh", "sigmoid", "softmax"}  # their rules read their results
+_ACTIVATIONS = {*_SQUASHING, "relu", "leaky_relu", "softplus"}
+_TAKE_LOGITS = {"log_softmax", "cross_entropy", "binary_cross_entropy_with_logits", "normal_cdf"}
+RECURRENT = ("rnn", "gru", "lstm")
 _OPS_PER_LINE = 14
 
 
@@ -21,9 +25,10 @@ def mixes(step: Step) -> bool:
     return "axis" not in step.settings or len(operands(step)) > 1
 
 
-def _has_cache(step: Step) -> bool:
-    """Whether the backward pass refers to this step as a whole."""
-    return kind_of(step) in ("custom", "rnn", "gru", "lstm")
+def counts_up(step: Step) -> bool:
+    """Whether a constant is 0, 1, 2 and so on."""
+    array = step.value
+    return array.ndim == 1 and array.dtype.kind == "i" and array.tolist() == [*range(len(array))]
 
 
 def _activates(step: Step) -> bool:
@@ -42,12 +47,17 @@ def _extends(user: Step) -> bool:
     return kind_of(user) in ("add", "reshape", "transpose")
 
 
+def _is_square(step: Step) -> bool:
+    twice = kind_of(step) == "multiply" and step.inputs[0] is step.inputs[1]
+    return twice or kind_of(step) == "square" or (kind_of(step) == "power" and step.inputs[1] == 2)
+
+
 class Outline:
     """The landmarks of a forward pass.
 
-    landmarks  the steps that go by a name: inputs, the cost, layers, and whatever is named or reused
+    landmarks  the steps that go by a name: inputs, the cost, layers, and what is named or reused
     sources    for each step, the nearest landmarks with a gradient that it is computed from
-    role       the course's letter for a landmark: W, b, X, Y, Z, A or J
+    role       the usual letter for a landmark, such as W, b, X, Y, Z, A or J
     layer      for each step, the number of the last Z before it
     """
 
@@ -57,104 +67,135 @@ class Outline:
         self.sources: dict[Step, set[Step]] = {}
         self.role: dict[Step, str] = {}
         self.layer: dict[Step, int] = {}
-        self._linear: set[Step] = set()
-        self._length: dict[Step, int] = {}
+        self._linear: set[Step] = set()  # on the way to a Z
+        self._pointwise: set[Step] = set()  # made element by element from landmarks
+        self._views: set[Step] = set()  # landmarks, transposed or sliced
+        self._length: dict[Step, int] = {}  # ops since the last landmarks
         layers = 0
         for step in recording.steps:
-            self._place(step)
+            self._trace(step)
+            if self._deserves_a_name(step):
+                self.landmarks.add(step)
+                if step.op is not None and step in recording.learns:
+                    self.role[step] = self._role_of_result(step)
             layers += self.role.get(step) == "Z"
             before = [self.layer[x] for x in operands(step)]
             self.layer[step] = layers if self.role.get(step) == "Z" else max(before, default=0)
         for step in recording.steps:
             if step.op is None:
                 self.role[step] = self._role_of_input(step)
-        self.role[recording.cost] = "J" if recording.cost.value.size == 1 else ""
+        if recording.cost.value.size == 1:
+            self.role[recording.cost] = "J"
 
     def readers(self, step: Step) -> list[Step]:
         """The steps that use `step`, as it is or transposed, reshaped or indexed."""
         found = list(self._recording.users[step])
         for user in found:
-            if _rearranges(user) and (user not in self.landmarks or step.op is None):
+            if _rearranges(user):
                 found += self._recording.users[user]
         return [user for user in found if not _rearranges(user)]
 
-    def _place(self, step: Step) -> None:
-        recording = self._recording
-        users = recording.users[step]
+    def _is_weight(self, step: Step) -> bool:
+        while _rearranges(step) and len(step.inputs) == 1 and step not in self.landmarks:
+            step = step.inputs[0]
+        return step.op is None and step in self._recording.learns
+
+    def _weighs(self, step: Step) -> bool:
+        """Whether this is a layer's W X, or its w x on single features."""
+        inputs = operands(step)
+        weighted = len(set(inputs)) > 1 and any(map(self._is_weight, inputs))
+        if kind_of(step) == "multiply":
+            return weighted and [*map(kind_of, self._recording.users[step])] == ["add"]
+        return mixes(step) and (weighted or step.value.size > 1)
+
+    def _trace(self, step: Step) -> None:
         inner = [x for x in operands(step) if x not in self.landmarks]
         self.sources[step] = sources = set()
         for x in operands(step):
-            if x in recording.learns:
+            if x in self._recording.learns and len(sources) <= _OPS_PER_LINE:
                 sources |= {x} if x in self.landmarks else self.sources[x]
         self._length[step] = 1 + sum(self._length[x] for x in inner)
-        if mixes(step) or (_extends(step) and self._linear.intersection(inner)):
+        if self._weighs(step) or (_extends(step) and self._linear.intersection(inner)):
             self._linear.add(step)
-        named = step in recording.given or step in recording.listed
-        if step.op is None and not named and step not in recording.learns and _is_plain(step):
-            return
-        needed = named or step.op is None or step is recording.cost or _has_cache(step)
-        if not needed and kind_of(step) == "add" and [*map(kind_of, users)] == ["add"]:
-            if len(sources) > _OPS_PER_LINE:  # a long sum is one line, and no layer
-                sources.clear()
-            return
+        if step.op is None or (step.op.elementwise and self._pointwise.issuperset(inner)):
+            self._pointwise.add(step)
+        looks_up = len(operands(step)) > 1 and step in self._recording.learns
+        if _rearranges(step) and self._views.issuperset(inner) and not looks_up:
+            self._views.add(step)
 
-        readers = self.readers(step) if step in recording.learns else []
-        a_view = _rearranges(step) and self._length[step] <= 3 and step not in self._linear
-        a_view = a_view and all(_rearranges(x) for x in inner)
-        logits = not a_view and any(_activates(x) or kind_of(x) in _TAKE_LOGITS for x in readers)
-        logits = logits and not all(map(_extends, users))
-        ends_linear = step in self._linear and not (len(users) == 1 and _extends(users[0]))
-        # In z σ(z), the activation is the whole product.
-        gated = len(users) == 1 and kind_of(users[0]) == "multiply" and set(users[0].inputs) > {step}
-        activation = _activates(step) and not (gated and sources.intersection(users[0].inputs))
-        feeds_layer = not a_view and any(self._is_layer(x, step) for x in readers)
-        statistic = bool(step.settings.get("keepdims")) and self._length[step] > 1
-        if (
-            needed
-            or logits
-            or activation
-            or (statistic and step.value.size > 1)
-            or (ends_linear and step.value.size > 1)
-            or (feeds_layer and not all(map(_rearranges, users)))
-            or (feeds_layer and not _rearranges(step))
-            or (len(users) > 1 and not a_view and (readers or self._length[step] > 2))
-            or self._length[step] > _OPS_PER_LINE
-        ):
-            self.landmarks.add(step)
-            after_z = [self.role.get(x) for x in sources] == ["Z"]
-            if step.op is None or step not in recording.learns:
-                return
-            if _activates(step) or (after_z and len(operands(step)) == 1 and not logits):
-                self.role[step] = "A"
-            elif logits or step in self._linear:
-                self.role[step] = "Z"
-            elif after_z:
-                self.role[step] = "A"
+    def _are_logits(self, step: Step) -> bool:
+        users = self._recording.users[step]
+        if step not in self._recording.learns or step in self._views or all(map(_extends, users)):
+            return False
+        return any(_activates(x) or kind_of(x) in _TAKE_LOGITS for x in self.readers(step))
 
-    def _is_layer(self, reader: Step, step: Step) -> bool:
-        """Whether `reader` applies weights to `step`, whose value their gradient then needs."""
-        weighted = any(x.op is None and x in self._recording.learns for x in operands(reader))
-        scales = kind_of(reader) == "multiply" and weighted and self._length[step] > 1
-        return (mixes(reader) or scales) and reader.value.size > 1
+    def _deserves_a_name(self, step: Step) -> bool:
+        recording, kind = self._recording, kind_of(step)
+        users, length = recording.users[step], self._length[step]
+        if step in recording.given or step in recording.listed or step is recording.cost:
+            return True
+        if step.op is None:
+            return step in recording.learns or not (step.value.ndim == 0 or counts_up(step))
+        if kind in ("custom", "first_max", *RECURRENT):  # the backward pass refers to them
+            return True
+        if kind == "add" and [*map(kind_of, users)] == ["add"]:  # a long sum is one line
+            return False
+        if length > _OPS_PER_LINE or step not in recording.learns or step in self._views:
+            return length > _OPS_PER_LINE or (len(users) > 1 and length > 3)
+        if len(users) > 1 or self._are_logits(step):
+            return True
+        [user] = users
+        if step in self._linear:
+            return not _extends(user)
+        if kind in _SQUASHING:  # but in z σ(z), the activation is the whole product
+            return kind_of(user) != "multiply" or self.sources[step].isdisjoint(user.inputs)
+        if step.settings.get("keepdims") and length > 1 and step.value.size > 1:
+            return True
+        if kind == "multiply" and kind_of(user) == "multiply" and self._role_of_result(step) == "A":
+            return not self.sources[step].isdisjoint(step.inputs)
+        # The gradient of a layer's weights needs its input.
+        return any(map(self._weighs, self.readers(step))) and (
+            not _rearranges(step) or not _rearranges(user)
+        )
+
+    def _role_of_result(self, step: Step) -> str:
+        kind, inputs = kind_of(step), operands(step)
+        before = sorted(self.role.get(x, "") for x in self.sources[step])
+        alone = len(inputs) == 1
+        if kind in RECURRENT or kind == "first_max":
+            return "H" if kind in RECURRENT else "P"
+        if _activates(step) or (kind == "custom" and alone and before == ["Z"]):
+            return "A"
+        if step in self._linear or self._are_logits(step):
+            return "Z"
+        if kind == "var" or (kind == "mean" and _is_square(inputs[0])):
+            return "var"
+        if kind == "mean":
+            return "mu"
+        if kind == "subtract" and kind_of(inputs[-1]) == "mean":
+            return "Xc"
+        if step in self._pointwise and "var" in before:
+            return "Xhat"
+        return "A" if step in self._pointwise and before in (["Z"], ["A"], ["A", "Z"]) else ""
 
     def _role_of_input(self, step: Step) -> str:
         readers = self.readers(step)
-        kinds = set(map(kind_of, readers))
+        kinds, layers = set(map(kind_of, readers)), [x for x in readers if mixes(x)]
         if step in self._recording.learns:
-            biases = [x.inputs[2] for x in readers if mixes(x) and len(x.inputs) == 3]
-            if step in biases or ("add" in kinds and not any(map(mixes, readers))):
+            if layers and re.fullmatch(r"[AXhx](\d*|_prev)", self._recording.given.get(step, "")):
+                return "X"
+            if any(step in x.inputs[2:] for x in layers) or ("add" in kinds and not layers):
                 return "b"
-            return "W" if any(map(mixes, readers)) or "multiply" in kinds else ""
-        if step.value.dtype == bool and not any(map(mixes, readers)):
-            return ""
-        if any(self.layer[x] == 0 or (mixes(x) and x.value.size > 1) for x in readers):
+            return "W" if layers or "multiply" in kinds else ""
+        weighed = [x for x in readers if self._weighs(x)]
+        if weighed or any(self._is_weight(x.inputs[0]) for x in self._lookups(step)):
             return "X"
+        learning = [x for x in readers if x in self._recording.learns]
         last = self.layer[self._recording.cost]
-        return "Y" if readers and all(self.layer[x] == last for x in readers) else ""
+        if last and learning and all(self.layer[x] == last for x in learning):
+            return "Y" if step.value.dtype != bool or kinds.isdisjoint(("where", "keep")) else "M"
+        masks = step.value.dtype == bool or (kinds == {"multiply"} and not step.value.all())
+        return "M" if masks else ""
 
-
-def _is_plain(step: Step) -> bool:
-    """Whether a constant is better written out than named: a number, or 0, 1, 2 and so on."""
-    array = step.value
-    counts = array.ndim == 1 and array.dtype.kind == "i" and array.tolist() == [*range(len(array))]
-    return bool(array.ndim == 0 or counts)
+    def _lookups(self, step: Step) -> list[Step]:
+        return [x for x in self._recording.users[step] if kind_of(x) == "index"]

@@ -44,6 +44,8 @@ def ratio(x: Fraction, digits: int) -> tuple[str, str]:
     if max(x.numerator, x.denominator) < 10**6:
         forms.append((str(x.numerator), str(x.denominator)))
     if Fraction(inverse := decimal(1 / x, 4)) == 1 / x:
+        if len(inverse) == 3 and x > 1 and len(plain) > 3:  # dropout's keep_prob
+            return "1", inverse
         forms.append(("1", inverse))
     return min(forms, key=lambda f: len(f[0]) + (len(f[1]) + 1) * (f[1] != "1"), default=(plain, "1"))
 

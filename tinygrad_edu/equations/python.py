@@ -140,7 +140,7 @@ class Python(Printer):
         return self.print_product(term) if term.value else Piece("0")
 
     def print_constant(self, term: Term) -> Piece:
-        text = self.literal(term.value)
+        text = "np.pi" if term == terms.PI else self.literal(term.value)
         return Piece(text, Level.SUM if text.startswith("-") else Level.ATOM)
 
     def print_real(self, term: Term) -> Piece:

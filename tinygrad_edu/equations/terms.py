@@ -44,14 +44,18 @@ class Term:
     ) -> None:
         self.kind, self.args, self.shape = kind, tuple(args), shape
         self.value, self.settings = value, settings
-        # Roughly the number of symbols that a reader takes in.
-        own = abs(value) != 1 if kind == "*" else kind not in ("+", "real")
-        self.size: int = own + sum([arg.size for arg in self.args])
+        # Roughly the number of symbols that a reader takes in. Coefficients, such as 2/m, are free.
+        inner = sum([arg.size for arg in self.args])
+        if kind == "^":
+            free = value == -1 or not inner or self.args[0].kind == "number"
+            self.size: int = (inner if self.args[0].kind != "number" else 0) + (not free)
+        else:
+            self.size = inner + (kind not in ("+", "*", "real") and "fixed_number" not in settings)
         self._key = (
             kind,
             frozenset(self.args) if kind in ("+", "*") else self.args,
             shape,
-            None if isinstance(value, Op) and kind != "call" else _hashable(value),
+            _hashable(None if isinstance(value, Op) and kind != "call" else value),
             _hashable(sorted(settings.items())) if settings else None,
         )
         self._hash = hash(self._key)
@@ -94,6 +98,14 @@ def name(text: str, shape: Shape = ()) -> Term:
     return Term("name", (), shape, text)
 
 
+def symbol(text: str) -> Term:
+    """A name for a fixed number, such as m."""
+    return Term("name", (), (), text, {"fixed_number": True})
+
+
+PI = Term("constant", (), (), math.pi, {"fixed_number": True})
+
+
 def constant(value: Array) -> Term:
     return Term("constant", (), np.shape(value), value)
 
@@ -111,10 +123,13 @@ def number(x: Fraction | float) -> Term:
     if not math.isfinite(x):
         return constant(float(x))
     fraction = exactly(x)
-    if fraction.denominator > 100_000 and 1e-3 < x < 1e3:  # attention divides by √d
-        for exponent in 2, -2:
+    if fraction.denominator > 100_000 and 1e-3 < x < 1e3:
+        for exponent in 2, -2:  # attention divides by √d
             if math.isclose(root := round(x**exponent), x**exponent, rel_tol=1e-15):
                 return Term("^", [number(root)], (), Fraction(1, exponent))
+        for multiple in Fraction(2), Fraction(1, 2):  # and GELU by √(2π) or √(π/2)
+            if math.isclose(x**-2, multiple * math.pi, rel_tol=1e-15):
+                return Term("^", [Term("*", [PI], (), multiple)], (), Fraction(-1, 2))
     return number(fraction)
 
 

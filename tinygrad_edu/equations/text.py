@@ -1,6 +1,7 @@
 """Terms as mathematics, in plain Unicode text."""
 
 import re
+from collections.abc import Container
 from fractions import Fraction
 from typing import Any, ClassVar
 
@@ -29,7 +30,7 @@ _FUNCTIONS = {
     "minimum": "min", "binary_cross_entropy_of_sigmoid": "binary_cross_entropy",
     "broadcast_to": "broadcast",
 }  # fmt: skip
-_DEFAULTS = ("ddof=0", "groups=1")
+_DEFAULTS = ("ddof=0", "groups=1", "stride=(1, 1)", "dilation=(1, 1)", "padding=((0, 0), (0, 0))")
 _UNSPOKEN = ("keepdims", "cache", "shape", "classes", "window", "dtype", "fixed", "options")
 
 
@@ -53,6 +54,13 @@ def _shortened(items: list[str], dots: str) -> list[str]:
     return kept
 
 
+def level_of(name: str) -> Level:
+    """A name such as `0.weight` or `x + 1` needs brackets where it could be read as several."""
+    if re.search(r"[-+−]", name):
+        return Level.SUM
+    return Level.PRODUCT if re.search(r"^\d|[\s*/]", name) else Level.ATOM
+
+
 class Text(Printer):
     """The layout of the mathematics. A subclass changes only how each symbol is set."""
 
@@ -63,8 +71,9 @@ class Text(Printer):
         "bitwise_or": "∨", "logical_not": "¬", "invert": "¬",
     }  # fmt: skip
 
-    def __init__(self, m: Term | None = None) -> None:
-        self._m = m
+    def __init__(self, counts: Container[int] = ()) -> None:
+        """A fraction over one of the `counts` came from a mean, so it is not written as 0.2."""
+        self._counts = counts
 
     def line(self, name: Term, term: Term) -> str:
         return f"{self(name)} = {self(terms.full(term, name.shape))}"
@@ -72,7 +81,7 @@ class Text(Printer):
     # Symbols
 
     def print_name(self, term: Term) -> Piece:
-        return Piece(term.value)
+        return Piece(term.value, level_of(term.value))
 
     def words(self, text: str) -> str:
         return text
@@ -120,30 +129,31 @@ class Text(Printer):
 
     def print_constant(self, term: Term) -> Piece:
         value = np.asarray(term.value)
+        if term == terms.PI:
+            return Piece(self.function("π"))
         if value.ndim == 0 and value.dtype != bool and np.isfinite(value):
             return self.piece(terms.number(value.item()))
         if value.size > 12:
             return Piece(self.words(f"constant{value.shape}"))
-        return Piece(self.words(str(value.tolist()).replace("-", self.minus if value.ndim else "-")))
+        return Piece(self.words(str(value.tolist()).replace("-", "−")))
 
     def signed_addends(self, term: Term) -> list[str]:
         first, *rest = super().signed_addends(term)
         parts = _shortened([f"+ {first}", *rest], f"+ {self.dots}")
         return [first, *parts[1:]]
 
-    def _is_size(self, factor: Term) -> bool:
-        base = terms.base_of(factor)[0]
-        return base == self._m or base.kind == "number"
-
     def _coefficient(self, scale: Fraction, sizes: list[Term]) -> Piece | None:
         """2, 1/m or 1/√8, or None for 1."""
         lines = []
-        for digits, factors in zip(ratio(scale, _DIGITS), above_and_below((*sizes,)), strict=True):
+        whole = str(scale.numerator), str(scale.denominator)
+        counted = scale.denominator in self._counts and scale.numerator <= 2
+        written = whole if counted else ratio(scale, _DIGITS)
+        for digits, factors in zip(written, above_and_below((*sizes,)), strict=True):
             lines.append([self.numeral(digits)] * (digits != "1") + [*map(self, factors)])
         above, below = lines
         if below:
             return self.fraction("".join(above) or "1", "".join(below), len(below) > 1)
-        return Piece(" ".join(above), Level.ATOM if len(above) == 1 else Level.MATMUL) if above else None
+        return Piece(("" if sizes == [terms.PI] else self.gap).join(above), Level.ATOM if len(above) == 1 else Level.MATMUL) if above else None
 
     def _multiplied(self, factors: list[Term]) -> Piece:
         if len(factors) == 1:
@@ -172,8 +182,8 @@ class Text(Printer):
 
     def print_product(self, term: Term) -> Piece:
         scale, factors = terms.factors_of(term)
-        coefficient = self._coefficient(abs(scale), [x for x in factors if self._is_size(x)])
-        above, below = above_and_below(tuple(x for x in factors if not self._is_size(x)))
+        coefficient = self._coefficient(abs(scale), [x for x in factors if not x.size])
+        above, below = above_and_below(tuple(x for x in factors if x.size))
         if not above:
             piece, coefficient = coefficient or Piece("1"), None
             if below and piece.level == Level.PRODUCT:
@@ -228,7 +238,7 @@ class Text(Printer):
 
     def print_reshape(self, term: Term) -> Piece:
         [x] = term.args
-        if term.is_scalar or x.shape == term.shape:
+        if term.is_scalar or new_axes(term.shape, x.shape):  # as keepdims goes unsaid
             return self.piece(x)
         if key := new_axes(x.shape, term.shape):
             return Piece(self.at(Level.ATOM, x) + self._index(key, []))
@@ -286,7 +296,12 @@ class Text(Printer):
         for position, value in settings.get("fixed", {}).items():
             arguments.insert(position, self.words(_brief(value)))
         settings |= settings.get("options", {})
-        if "axis" in settings and len(args) == 1 and kind != "call":
+        if kind in ("conv", "unfold"):
+            arguments = arguments[: 1 if kind == "unfold" else None]
+            settings |= settings["window"]._asdict() | ({"size": None} if kind == "conv" else {})
+        if kind == "first_max":
+            kind, settings = "max", {"axis": 0}
+        if "axis" in term.settings and len(args) == 1 and kind != "call":
             settings["axis"] = reduced_axes(term)
         spoken = [f"{k}={_brief(x)}" for k, x in settings.items() if k not in _UNSPOKEN and x is not None]
         arguments += [self.words(setting) for setting in spoken if setting not in _DEFAULTS]

@@ -12,6 +12,7 @@ import numpy as np
 
 from tinygrad_edu.equations import terms
 from tinygrad_edu.equations.library import home_of
+from tinygrad_edu.equations.outline import counts_up
 from tinygrad_edu.equations.terms import ONE, Term, add, full, multiply, negate, number, power, thin
 from tinygrad_edu.program import Step
 
@@ -36,6 +37,8 @@ ARITHMETIC: dict[str, Callable[..., Term]] = {
     "keep": multiply,
     "astype": lambda x: x,
 }
+_VIEWS = ("reshape", "index")
+_ON_REALS = ("matmul", "einsum", "concatenate", "stack")
 _EXACT_ON_INTEGERS = ("add", "subtract", "multiply", "negative")
 
 
@@ -123,32 +126,42 @@ class Translator:
             return thin(term)
         if term.kind != "name" and self.kind(x) == "copy":
             return self.real(x.inputs[0])
+        moved = term.kind == "transpose" or (term.kind in _VIEWS and x.value.dtype != bool)
+        if moved and term.kind == self.kind(x):
+            return term.with_args([self._real_operand(x.inputs[0]), *term.args[1:]])
         if term.kind in _EXACT_ON_INTEGERS and x.op is not None and x.value.dtype != bool:
             values = [np.asarray(getattr(y, "value", y), float) for y in x.inputs]
             if term.kind == self.kind(x) and np.array_equal(x.op.forward(*values), x.value):
                 return ARITHMETIC[term.kind](*map(self.real, x.inputs))
         return terms.real(term, x.value.dtype.kind)
 
+    def _real_operand(self, x: Any) -> Term:
+        return full(self.real(x), np.shape(getattr(x, "value", x)))
+
     def _translate(self, step: Step) -> Term:
         kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
         if step.op is None:
-            return _written_out(step.value)
+            return _written_out(step)
         if kind in ("copy", "in_range"):
             return self.term(inputs[0]) if type(inputs[0]) is Step else self.operand(inputs[0])
         if is_real(step):
             if (arithmetic := self._arithmetic(step, kind)) is not None:
                 return arithmetic
             if kind == "linear":
-                x, weight, *bias = map(self.operand, inputs)
+                x, weight = map(self._real_operand, inputs[:2])
                 transposed = Term("transpose", [weight], weight.shape[::-1], None, {"axes": (1, 0)})
                 product = Term("matmul", [x, transposed], x.shape[:-1] + weight.shape[:1])
                 return add(product, *(self.real(b) for b in inputs[2:]))
             if kind == "broadcast_to":
                 return self.real(inputs[0])
-        args = [self.operand(x) for x in inputs]
-        if step.op.elementwise and is_real(step) and kind != "call":
-            args = [thin(x) if x.kind != "broadcast_to" or is_real(y) else x for x, y in zip(args, inputs, strict=True)]
-            shape = terms.joint_shape(args)
+            if kind == "where":
+                args = [self.operand(inputs[0]), *map(self.real, inputs[1:])]
+                return Term(kind, args, terms.joint_shape(args))
+            if step.op.elementwise and kind not in ("call", "keep"):
+                args = [self.real(x) for x in inputs]
+                return Term(kind, args, terms.joint_shape(args), step.op)
+        on_reals = kind in _ON_REALS and is_real(step)
+        args = [self._real_operand(x) if on_reals else self.operand(x) for x in inputs]
         if kind == "reshape":
             return Term(kind, args, shape)
         return Term(kind, args, shape, step.op, step.settings)
@@ -166,7 +179,6 @@ class Translator:
             base, exponent = map(self.real, step.inputs)
             if exponent.kind == "number":
                 return power(base, exponent.value)
-            return Term(kind, [base, exponent], terms.joint_shape([base, exponent]), step.op)
         if kind in ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid"):
             p = getattr(step.inputs[0], "value", step.inputs[0])
             if np.all((p > 0) & (p < 1)):  # the formula would take the logarithm of a rounded 0
@@ -178,8 +190,9 @@ def _number(x: Any) -> Term:
     return number(float(x) if is_real(x) else int(x))
 
 
-def _written_out(array: Any) -> Term:
-    if array.ndim == 1 and array.dtype.kind == "i" and array.tolist() == [*range(len(array))]:
+def _written_out(step: Step) -> Term:
+    array = step.value
+    if counts_up(step):
         return Term("arange", [terms.constant(len(array))], array.shape)
     if array.size and array.dtype.kind == "f" and math.isfinite(first := array.flat[0]):
         if (array == first).all():

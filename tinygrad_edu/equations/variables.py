@@ -23,7 +23,7 @@ class Variable(NamedTuple):
 
     name    what to call it: `W1` for a variable, and also for `parameters["W1"]` or `self.W1`
     path    how the caller would write it
-    among   for `Ws[0]`, which is known only by its place, the id of the list
+    among   for `Ws[0]`, which is known only by its place, the id of the outermost list
     frame   how many calls away it was found
     """
 
@@ -62,7 +62,7 @@ def _search(found: Variable, depth: int, seen: set[int]) -> Iterator[Variable]:
             if isinstance(key, str):
                 inner = Variable(key, path, item, None, found.frame)
             else:
-                inner = Variable(f"{found.name}[{key}]", path, item, id(value), found.frame)
+                inner = Variable(f"{found.name}[{key}]", path, item, found.among or id(value), found.frame)
             if type(item) not in (int, float, str):
                 yield from _search(inner, depth + 1, seen)
 
