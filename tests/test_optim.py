@@ -146,6 +146,13 @@ def test_keeping_a_small_parameter_s_values_keeps_nothing_else_alive():
     assert params[1].numpy().base.size == 2
 
 
+@each_optimizer
+def test_parameters_end_in_the_layout_that_a_load_gives(kind, settings):
+    params = [tg.Tensor(np.ones((n, 3), order="F"), requires_grad=True) for n in (2, BLOCK)]
+    train(getattr(optim, kind)(params, **settings), params, [1])
+    assert all(p.numpy().flags.c_contiguous for p in params)
+
+
 def test_changes_between_steps_are_noticed():
     def interfere(step, optimizer, a, b):
         match step:

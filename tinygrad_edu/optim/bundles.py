@@ -32,7 +32,7 @@ class Bundle:
     def __init__(self, params: list[Any], states: list[State], names: list[str]) -> None:
         self.params, self.states, self.names = params, states, names
         self.dtype = working_dtype(params[0].dtype)
-        self.steps = [state.get("step") for state in states]
+        self.steps = [state["step"] for state in states]
         edges = pairwise(accumulate((p.size for p in params), initial=0))
         self.places = [(slice(*edge), p.shape) for edge, p in zip(edges, params, strict=True)]
 
@@ -60,8 +60,6 @@ class Bundle:
         """
         if not all(map(is_, [p._value for p in self.params], self.values)):
             return False
-        if not self.names:
-            return True
         self.states = [states[p] for p in self.params]
         try:
             held = [state[name]._value for name in self.names for state in self.states]
@@ -73,7 +71,7 @@ class Bundle:
         return same and steps == self.steps and self._references() == self.references
 
     def step(self, rule: Rule, group: Mapping[str, Any]) -> None:
-        t = (self.steps[0] or 0) + 1
+        t = self.steps[0] + 1
         p = self.flat.astype(self.dtype, copy=False)
         g = _joined([p._grad._value for p in self.params], self.dtype)
         new = np.empty_like(self.flat)
@@ -91,10 +89,9 @@ class Bundle:
             self.values = [new[part].reshape(shape).copy() for part, shape in self.places]
         for param, value in zip(self.params, self.values, strict=True):
             param._update(value)
-        if self.names:
-            self.steps = [t] * len(self.states)
-            for state in self.states:
-                state["step"] = t
+        self.steps = [t] * len(self.states)
+        for state in self.states:
+            state["step"] = t
 
 
 def _apply(
@@ -118,7 +115,7 @@ def bundled(params: list[Tensor], states: Mapping[Tensor, State], names: list[st
     groups: list[list[Tensor]] = []
     filling: dict[Any, tuple[list[Tensor], int]] = {}
     for p in params:
-        kind = id(p) if p.size > SMALL else (p.dtype, states[p].get("step"))
+        kind = id(p) if p.size > SMALL else (p.dtype, states[p]["step"])
         group, room = filling.get(kind, ([], -1))
         if p.size > room:
             groups.append(group := [])

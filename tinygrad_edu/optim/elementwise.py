@@ -12,14 +12,14 @@ import numpy as np
 from tinygrad_edu.graph import mode
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
-from tinygrad_edu.optim.bundles import Bundle, State, bundled, working_dtype
+from tinygrad_edu.optim.bundles import BLOCK, Bundle, State, bundled, working_dtype
 from tinygrad_edu.optim.optimizer import Group, Optimizer
 from tinygrad_edu.tensor import Tensor, wrap
 
 _SCALARS = (np.generic, np.ndarray, Tensor)
 
-# Each optimizer's bundles from its last step. They are no part of its state, to copy or compile.
-_bundles: WeakKeyDictionary[Optimizer, dict[Any, list[Bundle]]] = WeakKeyDictionary()
+# Each group's bundles from its last step. Kept here, they are not copied, pickled or compiled.
+_bundles: WeakKeyDictionary[Optimizer, dict[int, tuple[Any, list[Bundle]]]] = WeakKeyDictionary()
 
 
 def watched() -> bool:
@@ -53,8 +53,7 @@ class ElementwiseOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, after running `closure` if there is one."""
         loss = None if closure is None else enable_grad()(closure)()
-        earlier, kept = _bundles.pop(self, {}), {}
-        for group in self.param_groups:
+        for index, group in enumerate(self.param_groups):
             names = self._averages(group)
             params = [p for p in group["params"] if p._grad is not None]
             if isinstance(group["lr"], _SCALARS):  # a float is quicker, and keeps float32 as it is
@@ -63,17 +62,27 @@ class ElementwiseOptimizer(Optimizer):
                 self._prepare(params, names)
                 for p in params:
                     self._step_on_tensors(p, names, group)
-                continue
-            key = (*map(id, params), *names)
-            bundles = earlier.get(key)
-            if bundles is None or not all(bundle.is_current(self.state) for bundle in bundles):
-                self._prepare(params, names)
-                bundles = bundled(params, self.state, names)
-            kept[key] = bundles
-            for bundle in bundles:
-                bundle.step(self._change, group)
-        _bundles[self] = kept
+            elif names:
+                for bundle in self._bundles_of(index, params, names):
+                    bundle.step(self._change, group)
+            else:
+                self._step_without_state(params, group)
         return loss
+
+    def _bundles_of(self, index: int, params: list[Tensor], names: list[str]) -> list[Bundle]:
+        kept, key = _bundles.setdefault(self, {}), (*map(id, params), *names)
+        old_key, bundles = kept.get(index, (None, []))
+        if key != old_key or not all(bundle.is_current(self.state) for bundle in bundles):
+            self._prepare(params, names)
+            kept[index] = key, (bundles := bundled(params, self.state, names))
+        return bundles
+
+    def _step_without_state(self, params: list[Any], group: Group) -> None:
+        for p in params:
+            change = cast(self._change(p._value, p._grad._value, 1, {}, group), p._value.dtype)
+            # Always in C order, as after a load: a matmul's rounding depends on the layout.
+            spare = change if change.size > BLOCK and change.flags.c_contiguous else None
+            p._update(np.subtract(p._value, change, spare, order="C"))
 
     def _prepare(self, params: list[Tensor], names: list[str]) -> None:
         for p in params if names else ():
@@ -88,7 +97,7 @@ class ElementwiseOptimizer(Optimizer):
 
     def _step_on_tensors(self, p: Any, names: list[str], group: Group) -> None:
         def read(tensor: Tensor) -> Array:
-            return cast(wrap(tensor._value), working_dtype(p.dtype))
+            return cast(wrap(tensor._value), working_dtype(p.dtype) if names else p.dtype)
 
         state = self.state[p]
         t, averages = state["step"] + 1 if names else 1, {name: read(state[name]) for name in names}
