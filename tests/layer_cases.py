@@ -64,7 +64,7 @@ def layer(name, *args, **options):
 images, lines, steps = floats(2, 4, 7, 6), floats(3, 4, 9), floats(5, 2, 4)
 future = ~np.tri(5, dtype=bool)
 padded = np.arange(5) >= np.array([[5], [3]])
-ACTIVATIONS = "ReLU LeakyReLU ELU GELU SiLU Sigmoid LogSigmoid Tanh Softplus Identity"
+ACTIVATIONS = "ReLU LeakyReLU ELU GELU SiLU Sigmoid Tanh Softplus Identity"
 
 LAYERS = [
     *[layer(name).on(floats(3, 4) * 2) for name in ACTIVATIONS.split()],
@@ -148,7 +148,7 @@ LAYERS = [
     layer("scaled_dot_product_attention").on(*floats(3, 5, 3), floats(5, 5), scale=0.3),
     layer("scaled_dot_product_attention").on(floats(2, 2, 3), *floats(2, 2, 5, 3), ~padded),
     layer("pad").on(images, (1, 2, -1, 3), value=0.5),
-    layer("unfold").on(images, (2, 3), dilation=2, padding=1, stride=(2, 1)),
+    layer("logsigmoid").on(lines),
     layer("normalize").on(lines),
 ]
 

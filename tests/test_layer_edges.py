@@ -233,7 +233,6 @@ def test_bad_input_gets_its_cause(message):
     [
         (lambda w: init.normal_(w.data, std=0.01), 0.01),
         (lambda w: init.uniform_(w, -3, 3), 3**0.5),
-        (lambda w: init.trunc_normal_(w, a=-1, b=1), 0.5396),
         (init.xavier_normal_, (2 / 560) ** 0.5),
         (lambda w: init.xavier_uniform_(w, init.calculate_gain("tanh")), 5 / 3 * (2 / 560) ** 0.5),
         (init.kaiming_normal_, (2 / 160) ** 0.5),
@@ -249,7 +248,7 @@ def test_initialisers_fill_in_place_with_the_right_spread(fill, std):
     assert abs(weight.numpy().mean()) < 0.03 * std
 
 
-def test_orthogonal_and_identity():
+def test_orthogonal():
     tall, wide = init.orthogonal_(tg.zeros((5, 3))), init.orthogonal_(tg.zeros((3, 5)), gain=2)
-    assert np.allclose(tall.T @ tall, init.eye_(tg.zeros((3, 3))))
+    assert np.allclose(tall.T @ tall, np.eye(3))
     assert np.allclose(wide @ wide.T, 4 * np.eye(3))

@@ -200,10 +200,8 @@ def test_sequential_acts_as_a_list():
     model = nn.Sequential(a, b).append(c).append(b)
     assert list(model) == [a, b, c, b] and model[-2] is c
     assert names(model[1:].append(a)) == ["2.weight", "4.weight"]
-    assert model.pop(1) is b
-    assert names(model) == ["0.weight", "1.weight"]
-    model.insert(0, b)[1] = b
-    assert list(model + nn.Sequential(a)) == [b, b, c, b, a]
+    model[1] = a
+    assert list(model.extend([c])) == [a, a, c, b, c]
     assert nn.Sequential(OrderedDict(first=a)).first is a
     for wrong, advice in ([a], "Unpack"), (nn.ReLU, r"ReLU\(...\)"), (tg.relu, "forward"):
         with pytest.raises(TypeError, match=advice):

@@ -1,10 +1,15 @@
-"""Layers and losses, spelt as in PyTorch."""
+"""Layers and losses, spelt as in PyTorch.
+
+Read `module` first, then `layers`. Each other file holds one family, as functions and as modules
+that keep their parameters; `functional` only gathers the functions. Most layers are composed of
+ordinary ops. The few fused ones are in `ops`: linear, windows, convolution and recurrent.
+"""
 
 # fmt: off
 # ruff: noqa: I001
 from tinygrad_edu.nn import functional, init, utils
 from tinygrad_edu.nn.activations import (
-    ELU, GELU, LeakyReLU, LogSigmoid, LogSoftmax, ReLU, SiLU, Sigmoid, Softmax, Softplus, Tanh,
+    ELU, GELU, LeakyReLU, LogSoftmax, ReLU, SiLU, Sigmoid, Softmax, Softplus, Tanh,
 )
 from tinygrad_edu.nn.attention import (
     MultiheadAttention, TransformerEncoder, TransformerEncoderLayer,
@@ -28,9 +33,9 @@ __all__ = [
     "ELU", "GELU", "GRU", "LSTM", "RNN", "AdaptiveAvgPool2d", "AvgPool1d", "AvgPool2d", "BCELoss",
     "BCEWithLogitsLoss", "BatchNorm1d", "BatchNorm2d", "Conv1d", "Conv2d", "CrossEntropyLoss",
     "Dropout", "Dropout2d", "Embedding", "Flatten", "GRUCell", "HuberLoss", "Identity", "L1Loss",
-    "LSTMCell", "LayerNorm", "LeakyReLU", "Linear", "LogSigmoid", "LogSoftmax", "MSELoss",
-    "MaxPool1d", "MaxPool2d", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss",
-    "Parameter", "ParameterDict", "ParameterList", "RNNCell", "ReLU", "Sequential", "SiLU",
-    "Sigmoid", "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "TransformerEncoder",
-    "TransformerEncoderLayer", "Unflatten", "functional", "init", "utils",
+    "LSTMCell", "LayerNorm", "LeakyReLU", "Linear", "LogSoftmax", "MSELoss", "MaxPool1d",
+    "MaxPool2d", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter",
+    "ParameterDict", "ParameterList", "RNNCell", "ReLU", "Sequential", "SiLU", "Sigmoid",
+    "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "TransformerEncoder", "TransformerEncoderLayer",
+    "Unflatten", "functional", "init", "utils",
 ]

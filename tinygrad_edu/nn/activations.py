@@ -129,13 +129,6 @@ class Sigmoid(Module):
         return sigmoid(input)
 
 
-class LogSigmoid(Module):
-    """`F.logsigmoid` as a layer."""
-
-    def forward(self, input: Array) -> Array:
-        return logsigmoid(input)
-
-
 class Tanh(Module):
     """`F.tanh` as a layer."""
 

@@ -155,21 +155,6 @@ class Sequential(Module):
     def __setitem__(self, index: int, layer: Module) -> None:
         self.add_module(self._layers()[index][0], _checked(layer))
 
-    def __delitem__(self, index: int | slice) -> None:
-        layers = list(self)
-        del layers[index]
-        self._renumber(layers)
-
-    def __add__(self, other: Sequential) -> Sequential:
-        return Sequential(*self, *other)
-
-    def _renumber(self, layers: Iterable[Module]) -> Self:
-        layers = [_checked(layer) for layer in layers]
-        for name, _ in self._layers():
-            delattr(self, name)
-        Sequential.__init__(self, *layers)
-        return self
-
     def append(self, module: Module) -> Self:
         """Adds a layer at the end."""
         number = len(self)
@@ -183,14 +168,3 @@ class Sequential(Module):
         for module in list(modules):
             self.append(module)
         return self
-
-    def insert(self, index: int, module: Module) -> Self:
-        """Puts a layer before position `index`, and numbers all layers afresh."""
-        layers = list(self)
-        return self._renumber([*layers[:index], module, *layers[index:]])
-
-    def pop(self, index: int = -1) -> Any:
-        """Removes a layer and returns it."""
-        layer = self[index]
-        del self[index]
-        return layer

@@ -1,25 +1,33 @@
 """Convolutions, each as a function and as a module."""
 
-import math
-
 from tinygrad_edu.creation import Type
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.nn.layers import Weighted, pad
-from tinygrad_edu.nn.windows import Sizes, as_images, check_fits, like_input, per_axis, window_of
+from tinygrad_edu.nn.windows import (
+    Sizes,
+    as_images,
+    check_fits,
+    for_axes,
+    like_input,
+    per_axis,
+    window_of,
+)
 from tinygrad_edu.op import Array, operand
-from tinygrad_edu.ops import windows
 from tinygrad_edu.ops.convolution import conv
-from tinygrad_edu.ops.shape import reshape, transpose
+from tinygrad_edu.ops.shape import reshape
 
 
-def _convolve(
+def _conv(
     axes: int,
     input: Array,
     weight: Array,
-    bias: Array,
-    geometry: tuple[Sizes, Sizes | str, Sizes],
-    groups: int,
+    bias: Array = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
 ) -> Array:
+    """Slides a weight (out_channels, C / groups, *kernel) over (N, C, L) or (N, C, H, W)."""
     layer, weight = f"conv{axes}d", operand(weight)
     images = as_images(layer, input, axes)
     if weight.ndim != axes + 2 or groups < 1 or len(weight) % groups:
@@ -35,49 +43,14 @@ def _convolve(
         )
     if bias is not None and operand(bias).shape != weight.shape[:1]:
         raise ValueError(f"{layer} needs a bias of shape {weight.shape[:1]}, not {describe(bias)}.")
-    window = window_of(axes, weight.shape[2:], *geometry)
+    window = window_of(axes, weight.shape[2:], stride, padding, dilation)
     check_fits(layer, window, images, axes)
     kernel = weight if axes == 2 else reshape(weight, weight.shape[:2] + window.size)
     biases = () if bias is None else (operand(bias),)
     return like_input(conv(images, kernel, *biases, window=window, groups=groups), input, axes)
 
 
-def conv1d(
-    input: Array,
-    weight: Array,
-    bias: Array = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Array:
-    """Slides a weight (out_channels, C / groups, k) along an input (N, C, L) or (C, L)."""
-    return _convolve(1, input, weight, bias, (stride, padding, dilation), groups)
-
-
-def conv2d(
-    input: Array,
-    weight: Array,
-    bias: Array = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-) -> Array:
-    """Slides a weight (out_channels, C / groups, kh, kw) over images (N, C, H, W) or (C, H, W)."""
-    return _convolve(2, input, weight, bias, (stride, padding, dilation), groups)
-
-
-def unfold(
-    input: Array, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
-) -> Array:
-    """Each window of (N, C, H, W) as a column, giving (N, C·kh·kw, windows). Also called im2col."""
-    images = as_images("unfold", input, 2)
-    window = window_of(2, kernel_size, stride, padding, dilation)
-    check_fits("unfold", window, images, 2)
-    found = transpose(windows.unfold(images, 0, window=window), (1, 2, 0, 3, 4))
-    columns = math.prod(found.shape[1:3]), math.prod(found.shape[3:])
-    return reshape(found, operand(input).shape[:-3] + columns)
+conv1d, conv2d = for_axes(1, _conv), for_axes(2, _conv)
 
 
 class _Conv(Weighted):
@@ -118,7 +91,7 @@ class _Conv(Weighted):
             down, across = window_of(axes, self.kernel_size, *geometry).padding
             input = pad(input, (across + down)[: 2 * axes], self.padding_mode)
             geometry = self.stride, "valid", self.dilation
-        return _convolve(axes, input, self.weight, self.bias, geometry, self.groups)
+        return _conv(axes, input, self.weight, self.bias, *geometry, self.groups)
 
 
 class Conv1d(_Conv):

@@ -6,7 +6,7 @@ from tinygrad_edu.nn.activations import (
     elu, gelu, leaky_relu, log_softmax, logsigmoid, relu, silu, softmax, softplus,
 )
 from tinygrad_edu.nn.attention import scaled_dot_product_attention
-from tinygrad_edu.nn.convolution import conv1d, conv2d, unfold
+from tinygrad_edu.nn.convolution import conv1d, conv2d
 from tinygrad_edu.nn.layers import dropout, dropout2d, embedding, linear, one_hot, pad
 from tinygrad_edu.nn.losses import (
     binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, huber_loss, l1_loss,
@@ -25,5 +25,5 @@ __all__ = [
     "elu", "embedding", "gelu", "huber_loss", "l1_loss", "layer_norm", "leaky_relu", "linear",
     "log_softmax", "logsigmoid", "max_pool1d", "max_pool2d", "mse_loss", "nll_loss", "normalize",
     "one_hot", "pad", "relu", "scaled_dot_product_attention", "sigmoid", "silu", "smooth_l1_loss",
-    "softmax", "softplus", "tanh", "unfold",
+    "softmax", "softplus", "tanh",
 ]

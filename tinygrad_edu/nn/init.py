@@ -4,7 +4,6 @@ The course's "small random" is `normal_(W, std=0.01)`, and He initialisation is 
 """
 
 import math
-from statistics import NormalDist
 
 import numpy as np
 
@@ -33,12 +32,6 @@ def ones_(tensor: Tensor) -> Tensor:
     return constant_(tensor, 1)
 
 
-def eye_(tensor: Tensor) -> Tensor:
-    """Fills a matrix with the identity."""
-    rows, columns = tensor.shape
-    return constant_(tensor, np.eye(rows, columns))
-
-
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
     """Fills with draws that are uniform between `a` and `b`."""
     return constant_(tensor, rand(np.shape(tensor)) * (b - a) + a)
@@ -47,16 +40,6 @@ def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0) -> Tensor:
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0) -> Tensor:
     """Fills with normal draws."""
     return constant_(tensor, randn(np.shape(tensor)) * std + mean)
-
-
-def trunc_normal_(
-    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
-) -> Tensor:
-    """Fills with normal draws that lie between `a` and `b`."""
-    normal = NormalDist(mean, std)
-    low, high = normal.cdf(a), normal.cdf(b)
-    shares = (rand(np.shape(tensor)).numpy() * (high - low) + low).clip(1e-300, 1 - 1e-16)
-    return constant_(tensor, np.vectorize(normal.inv_cdf, [float])(shares).clip(a, b))
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:

@@ -6,7 +6,15 @@ With `ceil_mode`, a last window that hangs over the edge counts too.
 import numpy as np
 
 from tinygrad_edu.nn.module import Module
-from tinygrad_edu.nn.windows import Sizes, as_images, check_fits, like_input, per_axis, window_of
+from tinygrad_edu.nn.windows import (
+    Sizes,
+    as_images,
+    check_fits,
+    for_axes,
+    like_input,
+    per_axis,
+    window_of,
+)
 from tinygrad_edu.op import Array
 from tinygrad_edu.ops import reductions
 from tinygrad_edu.ops.products import matmul
@@ -46,10 +54,19 @@ def _stages(window: Window) -> list[Window]:
 
 
 def _max_pool(
-    axes: int, input: Array, geometry: tuple[Sizes, Sizes | None, Sizes, Sizes], ceil_mode: bool
+    axes: int,
+    input: Array,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
 ) -> Array:
+    """Each window's maximum, in (N, C, L) or (N, C, H, W). The first of a tie gets the gradient."""
     images = as_images(layer := f"max_pool{axes}d", input, axes)
-    window = _pooling_window(layer, images, axes, geometry, ceil_mode)
+    window = _pooling_window(
+        layer, images, axes, (kernel_size, stride, padding, dilation), ceil_mode
+    )
     kind = images.dtype.kind
     lowest = np.iinfo(images.dtype).min if kind == "i" else -np.inf if kind == "f" else 0
     for stage in _stages(window):
@@ -60,12 +77,15 @@ def _max_pool(
 def _avg_pool(
     axes: int,
     input: Array,
-    geometry: tuple[Sizes, Sizes | None, Sizes],
-    ceil_mode: bool,
-    count_include_pad: bool,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
 ) -> Array:
+    """Each window's mean, in (N, C, L) or (N, C, H, W)."""
     images = as_images(layer := f"avg_pool{axes}d", input, axes)
-    window = _pooling_window(layer, images, axes, (*geometry, 1), ceil_mode)
+    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, 1), ceil_mode)
     pooled = images
     for stage in _stages(window):
         pooled = reductions.mean(unfold(pooled, 0, window=stage), 0)
@@ -80,52 +100,8 @@ def _avg_pool(
     return like_input(pooled, input, axes)
 
 
-def max_pool1d(
-    input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-) -> Array:
-    """The largest element of each window of (N, C, L). On a tie, the first gets the gradient."""
-    return _max_pool(1, input, (kernel_size, stride, padding, dilation), ceil_mode)
-
-
-def max_pool2d(
-    input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-) -> Array:
-    """The largest element of each window of (N, C, H, W). On a tie, the first gets the gradient."""
-    return _max_pool(2, input, (kernel_size, stride, padding, dilation), ceil_mode)
-
-
-def avg_pool1d(
-    input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Array:
-    """The mean of each window of (N, C, L)."""
-    return _avg_pool(1, input, (kernel_size, stride, padding), ceil_mode, count_include_pad)
-
-
-def avg_pool2d(
-    input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
-) -> Array:
-    """The mean of each window of (N, C, H, W)."""
-    return _avg_pool(2, input, (kernel_size, stride, padding), ceil_mode, count_include_pad)
+max_pool1d, max_pool2d = for_axes(1, _max_pool), for_axes(2, _max_pool)
+avg_pool1d, avg_pool2d = for_axes(1, _avg_pool), for_axes(2, _avg_pool)
 
 
 def _averaging_matrix(places: int, length: int, like: Array) -> Array:
@@ -162,7 +138,7 @@ class _MaxPool(Module):
 
     def forward(self, input: Array) -> Array:
         geometry = self.kernel_size, self.stride, self.padding, self.dilation
-        return _max_pool(self._axes, input, geometry, self.ceil_mode)
+        return _max_pool(self._axes, input, *geometry, self.ceil_mode)
 
 
 class MaxPool1d(_MaxPool):
@@ -193,7 +169,7 @@ class _AvgPool(Module):
 
     def forward(self, input: Array) -> Array:
         geometry = self.kernel_size, self.stride, self.padding
-        return _avg_pool(self._axes, input, geometry, self.ceil_mode, self.count_include_pad)
+        return _avg_pool(self._axes, input, *geometry, self.ceil_mode, self.count_include_pad)
 
 
 class AvgPool1d(_AvgPool):

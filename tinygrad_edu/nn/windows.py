@@ -1,6 +1,7 @@
 """A layer's arguments as the `Window` that the ops take. A line is an image of one row."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -11,6 +12,13 @@ from tinygrad_edu.ops.shape import reshape
 from tinygrad_edu.ops.windows import Window
 
 Sizes: TypeAlias = int | Sequence[int]
+
+
+def for_axes(axes: int, function: Callable[..., Array]) -> Callable[..., Array]:
+    """The 1d or 2d form of a function whose first argument is the number of axes."""
+    form = partial(function, axes)
+    vars(form).update(__name__=f"{function.__name__[1:]}{axes}d", __doc__=function.__doc__)
+    return form
 
 
 def per_axis(name: str, sizes: Sizes, axes: int, least: int = 1) -> Shape:
