@@ -56,7 +56,12 @@ def logistic_regression(explain):
 
 def two_layers_by_dot_products(explain):
     X, Y = data(2, m), labels(1, m).astype(np.uint8)
-    parameters = {"W1": weights(4, 2), "b1": weights(4, 1), "W2": weights(1, 4), "b2": weights(1, 1)}
+    parameters = {
+        "W1": weights(4, 2),
+        "b1": weights(4, 1),
+        "W2": weights(1, 4),
+        "b2": weights(1, 1),
+    }
     Z1 = np.dot(parameters["W1"], X) + parameters["b1"]
     A1 = np.tanh(Z1)
     Z2 = np.dot(parameters["W2"], A1) + parameters["b2"]
@@ -187,13 +192,17 @@ def classifier(explain):
 
 def sequential(explain):
     X, Y = data(m, 4), data(m, 2)
-    model = nn.Sequential(nn.Linear(4, 5), nn.LayerNorm(5), nn.GELU(), nn.Dropout(), nn.Linear(5, 2))
+    model = nn.Sequential(
+        nn.Linear(4, 5), nn.LayerNorm(5), nn.GELU(), nn.Dropout(), nn.Linear(5, 2)
+    )
     return explain(F.mse_loss(model(X), Y))
 
 
 def batch_norm(explain):
     X, Y = data(m, 4), labels(m, 1) * 1.0
-    model = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 1), nn.Sigmoid())
+    model = nn.Sequential(
+        nn.Linear(4, 5), nn.BatchNorm1d(5), nn.Tanh(), nn.Linear(5, 1), nn.Sigmoid()
+    )
     return explain(F.binary_cross_entropy(model(X), Y))
 
 

@@ -142,8 +142,12 @@ def _restored(
     return twins, values, exact
 
 
-def _run_rule(g: Array, out: Array, *operands: Array, op: Op, position: int, how: Settings) -> Array:
-    assert op.joint is not None
+def _run_rule(
+    g: Array, out: Array, *operands: Array, op: Op, position: int, how: Settings
+) -> Array:
+    if op.joint is None:
+        rule = op.rules[position]
+        return rule and rule(g, out, *operands, **how)
     needed = [i == position for i in range(len(operands))]
     return op.joint(needed, g, out, *operands, **how)[position]
 
@@ -161,10 +165,10 @@ def _summarised(op: Op) -> Op:
     return Op(op.name, op.forward, joint=rule)
 
 
-def program_of(cost: Tensor, summarise: Container[Op] = ()) -> Program:
+def program_of(cost: Tensor, summarise: Container[str] = ()) -> Program:
     """The program behind `cost`, before or after `backward()`. It changes no tensor.
 
-    The joint rule of each op in `summarise` is one step for each operand, however long it is.
+    The rule of each op named in `summarise` is one step for each operand, however long it is.
     """
     nodes = all_nodes(cost._node or cost._new_leaf())
     tape = Tape()
@@ -174,7 +178,7 @@ def program_of(cost: Tensor, summarise: Container[Op] = ()) -> Program:
         for node in nodes:
             inputs = tuple(forward[x] if type(x) is Node else x for x in node.inputs)
             forward[node] = tape.add(Step(values[node], node.op, inputs, twins[node].settings))
-            if node.op is not None and node.op in summarise:
+            if node.op is not None and node.op.name in summarise and not node.op.impure:
                 twins[node].op = _summarised(node.op)
 
         originals = {twins[node]: node for node in nodes if node.requires_grad}

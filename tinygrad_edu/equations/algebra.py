@@ -40,6 +40,11 @@ def _is_spread(addend: Term, whole: Term) -> bool:
     return all(x.args[0].shape == whole.shape for x in addend.args if x.kind == "sum")
 
 
+def _with_thin_args(term: Term, change: Callable[[Term], Term]) -> Term:
+    args = [change(arg) for arg in term.args]
+    return Term(term.kind, args, terms.joint_shape(args), term.value, term.settings)
+
+
 class Algebra:
     """Builds and shortens terms.
 
@@ -113,7 +118,9 @@ class Algebra:
         if count == 1:
             return identities.reshaped(x, shape)
         # A factor that is the same all along the axes comes out, if it still lines up there.
-        outside, inside = split(thin(x), lambda f: not _varies(f, axis, ndim) and count > 0)
+        outside, inside = terms.pull_out(
+            thin(x), lambda f: not _varies(f, axis, ndim) and count > 0
+        )
         if not keepdims and outside.shape:
             outside, inside = terms.split_scalar(thin(x))
         if not inside.shape:
@@ -220,22 +227,42 @@ class Algebra:
         if name is not None and self._meaning(name).kind == "sigmoid":
             allowed.add(name)
         divisors = {x for base in _denominators(new) for x in cancelling.atoms_of(base)}
-        return divisors <= allowed and not any(map(terms.is_mask, _denominators(new)))
+        return divisors <= allowed
 
     def _tidied(self, term: Term) -> Term:
         term = self._with_means(self._rebuilt(term, self._tidied))
         if term.kind not in ARITHMETIC:
             return term
-        term = self._spread_m(term)
-        if term.kind == "+" and any(x.kind != "*" or power(self._m[0], -1) not in x.args for x in term.args if self._m):
+        term = self._spread_m(self._under_masks(term))
+        if term.kind == "+" and any(
+            x.kind != "*" or power(self._m[0], -1) not in x.args for x in term.args if self._m
+        ):
             term = term.with_args(self._with_means(x, _is_spread(x, term)) for x in term.args)
         if term.size <= _LARGEST and self._attempts < _ATTEMPTS:
             self._attempts += 1
-            scalar, rest = split(term, lambda x: not x.shape and bool(term.shape))
+            scalar, rest = split(term, lambda x: terms.is_mask(x) or x.shape == () != term.shape)
             for form in cancelling.other_forms(rest):
-                if (other := multiply(scalar, form)).size < term.size and self._is_safe(other, term):
+                if (other := multiply(form, scalar)).size < term.size and self._is_safe(
+                    other, term
+                ):
                     term = other
         return identities.oriented(term)
+
+    def _under_masks(self, term: Term) -> Term:
+        """[c] exp([c] x) = [c] exp(x)."""
+        masks = [x for x in factors_of(term)[1] if terms.is_mask(x)]
+        if term.kind != "*" or not masks:
+            return term
+
+        def bare(x: Term) -> Term:
+            if x in masks:
+                return ONE
+            pointwise = x.kind in ARITHMETIC or getattr(x.value, "elementwise", False)
+            if not pointwise or x.kind == "call":
+                return x
+            return self._rebuilt(x, bare) if x.kind in ARITHMETIC else _with_thin_args(x, bare)
+
+        return multiply(number(term.value), *(x if x in masks else bare(x) for x in term.args))
 
     def _spread_m(self, term: Term) -> Term:
         """m (x / m + y) = x + m y."""

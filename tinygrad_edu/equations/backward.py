@@ -22,8 +22,6 @@ _LONGEST = 45  # symbols in an expression, before a part of it gets a name
 _LONGEST_SHARED = 12
 
 _RARELY = {"equal": False, "isnan": False, "isinf": False, "not_equal": True, "varies": True}
-_AND, _OR = ("logical_and", "bitwise_and"), ("logical_or", "bitwise_or")
-_NOT = ("logical_not", "invert")
 _OPPOSITES = {"equal": "not_equal", "not_equal": "equal"}
 
 
@@ -202,12 +200,12 @@ class BackwardTranslator(Translator):
         """Folds the truths that `_without_rare_cases` leaves."""
         args = [thin(arg) for arg in term.args]
         truths = [bool(x.value) if x.kind == "constant" and not x.shape else None for x in args]
-        if term.kind in _NOT and truths[0] is not None:
+        if term.kind == "logical_not" and truths[0] is not None:
             return constant(not truths[0])
-        if term.kind in _NOT and args[0].kind in _OPPOSITES:
+        if term.kind == "logical_not" and args[0].kind in _OPPOSITES:
             return Term(_OPPOSITES[args[0].kind], args[0].args, args[0].shape)
-        if term.kind in _AND + _OR:
-            decisive = term.kind in _OR
+        if term.kind in ("logical_and", "logical_or"):
+            decisive = term.kind == "logical_or"
             if decisive in truths:
                 return constant(decisive)
             if (not decisive) in truths:

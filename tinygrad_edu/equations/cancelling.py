@@ -32,7 +32,8 @@ def _pattern(term: Term, atoms: list[Term], roots: set[Term]) -> Pattern:
         return "number", term.value
     if term.size and term in roots:  # beside √v, v is its square
         return "^", _pattern(power(term, _HALF), atoms, roots), 2
-    if term.kind in ("+", "*"):
+    # What a mask covers could be NaN, and so must not be moved out from under it.
+    if term.kind == "+" or (term.kind == "*" and not any(map(terms.is_mask, term.args))):
         scale = [("number", term.value)] if term.kind == "*" else []
         return term.kind, *scale, *(_pattern(arg, atoms, roots) for arg in term.args)
     if term.kind == "^" and term.size:  # 1/m is an atom, so that it stays with its own addend
@@ -164,7 +165,7 @@ def _solutions(pattern: Pattern, count: int) -> dict[int, Pattern]:
 def solved(name: Term, definition: Term) -> dict[Term, Term]:
     """`name = definition`, solved for each atom that it can be: A = E / S gives E = A S."""
     pattern, atoms = _analysed(definition)
-    if not atoms or not _is_quick(pattern, atoms) or any(map(terms.is_mask, atoms)):
+    if not atoms or not _is_quick(pattern, atoms) or any(map(terms.is_mask, definition.walk())):
         return {}
     solutions = _solutions(pattern, len(atoms)).items()
     return {atoms[i]: _term(solution, [*atoms, name]) for i, solution in solutions}

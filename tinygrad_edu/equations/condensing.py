@@ -100,7 +100,8 @@ class Condenser:
                 for x in term.names()
                 if uses[x] == 1 and x in self._terms and self._passes_through(x, step)
             }
-            if single and term.size + sum(x.size for x in single.values()) <= _LONGEST_MERGED:
+            size = term.size + sum(x.size for x in single.values())
+            if single and (size <= _LONGEST_MERGED or term.size == 1):
                 merged = self._algebra.substituted(term, single)
                 self._terms[name] = self._algebra.shortest(merged)
                 for x in single:
@@ -134,7 +135,10 @@ class Condenser:
             role = self._derivation.subject.outline.role.get(step)
             return last, 1, {"b": 1, "X": 2}.get(role or "", 0), first_use
 
-        return [Line(name, self._data_first(self._terms[name])) for name in sorted(self._terms, key=when)]
+        return [
+            Line(name, self._data_first(self._terms[name]))
+            for name in sorted(self._terms, key=when)
+        ]
 
     def _data_first(self, term: Term) -> Term:
         """A penalty's share of a gradient comes after the data's."""
@@ -142,7 +146,9 @@ class Condenser:
             return term.with_args(map(self._data_first, term.args))
         if term.kind != "+":
             return term
-        return term.with_args(sorted(term.args, key=lambda x: self._terms.keys().isdisjoint(x.names())))
+        return term.with_args(
+            sorted(term.args, key=lambda x: self._terms.keys().isdisjoint(x.names()))
+        )
 
 
 def _is_local(term: Term) -> bool:

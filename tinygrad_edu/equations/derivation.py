@@ -61,7 +61,9 @@ class Derivation:
     def __init__(self, subject: Subject, shown: Collection[Step], per_example: bool) -> None:
         self.subject = subject
         recording, names = subject.recording, subject.names
-        self.name = {x: terms.name(names.of[x], x.value.shape) for x in recording.steps if x in shown}
+        self.name = {
+            x: terms.name(names.of[x], x.value.shape) for x in recording.steps if x in shown
+        }
         self.step = {name: step for step, name in self.name.items()}
         self.gradient = {
             step: terms.name(names.gradient(step), step.value.shape)

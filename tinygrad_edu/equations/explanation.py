@@ -23,7 +23,7 @@ class LatexCode(str):
     __slots__ = ()
 
     def _repr_latex_(self) -> str:
-        return str(self)
+        return self[self.index("\\begin{align*}") :]
 
 
 def _packed(items: Sequence[Any], length: Callable[[Any], int], width: int) -> list[list[Any]]:
@@ -47,7 +47,9 @@ class Explanation:
         self._derivation = derivation = Derivation(subject, subject.outline.landmarks, per_example)
         self._backward = Condenser(derivation).lines(every_step)
         self._forward = [
-            Line(name, derivation.forward(step)) for step, name in derivation.name.items() if step.op
+            Line(name, derivation.forward(step))
+            for step, name in derivation.name.items()
+            if step.op
         ]
         self._notes = list(notes_on(derivation, self._backward))
         inputs = {step: name for step, name in derivation.name.items() if step.op is None}
@@ -67,7 +69,9 @@ class Explanation:
                 "This graph's arrays are gone: backward() has run through another graph since. "
                 "Call explain before that, or pass your own arrays to gradients()."
             )
-        return {x.value: step.value.copy() for x, step in self._derivation.step.items() if not step.op}
+        return {
+            x.value: step.value.copy() for x, step in self._derivation.step.items() if not step.op
+        }
 
     def _remark(self, name: Term) -> str:
         """Its shape, and where the user keeps it if its name does not say."""
@@ -88,19 +92,25 @@ class Explanation:
         for equation, line in zip(forward, self._forward, strict=True):
             lines.append(f"{equation:{width}}   {line.name.shape or ''}".rstrip())
         lines += ["", "Backward"]
-        lines += ["".join(x if isinstance(x, str) else text(x) for x in note) for note in self._notes]
+        lines += [
+            "".join(x if isinstance(x, str) else text(x) for x in note) for note in self._notes
+        ]
         lines += [text.line(*line) for line in self._backward]
         return "\n".join(lines)
 
     __repr__ = __str__
 
-    def latex(self, document: bool = False) -> str:
-        """An `align*` environment, which needs only amsmath; with `document`, a whole file."""
+    def latex(self) -> LatexCode:
+        """An `align*` environment, which needs only amsmath."""
         tex, rows = latex.Latex(self._counts), []
         for title, names in self._inputs.items():
-            for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)) + 3, 60)):
+            for i, row in enumerate(
+                _packed(names, lambda x: len(x.value + self._remark(x)) + 3, 60)
+            ):
                 entries = (tex(x) + latex.escaped(self._remark(x)) for x in row)
-                rows.append(("" if i else rf"\text{{{title}}}") + r" &\quad " + r",\quad ".join(entries))
+                rows.append(
+                    ("" if i else rf"\text{{{title}}}") + r" &\quad " + r",\quad ".join(entries)
+                )
         rows += [r"\textbf{Forward} &"] * bool(self._forward)
         for line in self._forward:
             rows.append(tex.line(*line) + (f" && {line.name.shape}" if line.name.shape else ""))
@@ -108,10 +118,10 @@ class Explanation:
         rows += [rf"&\quad {row}" for note in self._notes for row in _typeset(note, tex)]
         rows += [tex.line(*line) for line in self._backward]
         body = "\\begin{align*}\n" + " \\\\\n".join(rows) + "\n\\end{align*}"
-        return latex.document(body) if document else LatexCode(body)
+        return LatexCode(latex.stand_ins(body) + body)
 
     def _repr_latex_(self) -> str:
-        return str(self.latex())
+        return self.latex()._repr_latex_()
 
     def source(self) -> str:
         """NumPy code that defines `gradients(**leaves)`, which returns {"dW1": ..., ...}."""

@@ -38,7 +38,9 @@ class Formulas:
 
     def _show(self, steps: Iterable[Step]) -> None:
         subject = self._subject
-        inputs = (step for step in subject.outline.landmarks if step not in subject.recording.learns)
+        inputs = (
+            step for step in subject.outline.landmarks if step not in subject.recording.learns
+        )
         leaves = (step for step in subject.recording.learns if step.op is None)
         self._shown = {subject.recording.cost, *inputs, *leaves, *steps}
         self._derived: Derivation | None = None

@@ -45,18 +45,32 @@ def common_scalar(parts: Sequence[Term]) -> tuple[Term, list[Term]]:
 
 def factored_sum(parts: Sequence[Term]) -> Term:
     whole = add(*parts)
+    if whole.kind == "+" and len(whole.args) == 2:
+        whole = _either(*whole.args) or _either(*whole.args[::-1]) or whole
     if whole.kind != "+" or not whole.shape:
         return whole
     scalar, rest = common_scalar(whole.args)
     return whole if scalar == ONE else multiply(scalar, add(*rest))
 
 
+def _either(x: Term, y: Term) -> Term | None:
+    """[c] x + [not c] y = where(c, x, y)."""
+    for mask in filter(terms.is_mask, factors_of(y)[1]):
+        if mask.args[0].kind == "logical_not":
+            opposite = terms.real(condition := mask.args[0].args[0], "b")
+            if opposite in factors_of(x)[1]:
+                chosen, other = terms.split(x, opposite.__ne__)[0], terms.split(y, mask.__ne__)[0]
+                return choice(condition, chosen, other)
+    return None
+
+
 def choice(condition: Term, chosen: Term, other: Term) -> Term:
     """where(c, g, k g) = g where(c, 1, k)."""
     shared = [x for x in factors_of(chosen)[1] if x in factors_of(other)[1]]
     rest = [terms.split(branch, lambda x: x not in shared)[0] for branch in (chosen, other)]
+    scalar, rest = common_scalar(rest) if all(x.kind != "number" for x in rest) else (ONE, rest)
     args = [condition, *rest]
-    return multiply(*shared, Term("where", args, terms.joint_shape(args)))
+    return multiply(scalar, *shared, Term("where", args, terms.joint_shape(args)))
 
 
 def linear(term: Term, positions: Sequence[int]) -> Term:
@@ -156,6 +170,8 @@ def scattered(parts: Sequence[tuple[Term, Key, Sequence[Term]]], shape: Shape) -
 def _scattered_once(values: Term, key: Key, arrays: Sequence[Term], shape: Shape) -> Term:
     if all(part in (None, ..., slice(None)) for part in key):
         return reshaped(values, shape)
+    if all(part in (..., slice(None), slice(None, None, 1), slice(None, None, -1)) for part in key):
+        return linear(Term("index", [values], shape, None, {"key": key}), [0])
     if key == (ARRAY, ARRAY) and len(shape) == 2 and arrays[0].shape == arrays[1].shape:
         # P[arange(m), y] picks what P ⊙ one_hot(y) keeps.
         for examples in 0, 1:

@@ -20,13 +20,14 @@ _GREEK = dict(
         strict=True,
     )
 )
+_COURSE = re.compile(rf"(d?)([A-Za-z{''.join(_GREEK)}])([0-9]*)")
 # MathJax expands no macro inside \text, so these are set as mathematics.
 _SYMBOLS = {
     **{letter: f"\\{name} " for letter, name in _GREEK.items()},
     **{character: f"\\{character}" for character in "_{}#%&$"},
     **{character: f"{{{character}}}" for character in "<>|"},
-    "\\": r"{\backslash}", "^": r"{}^{\wedge}", "~": r"{\sim}", '"': r'\texttt{"}',
-    "−": "{-}", "′": r"{}^{\prime}", "…": r"\dots ", "∂": r"\partial ", "²": "{}^{2}",
+    "\\": r"{\backslash}", "^": r"{{}^{\wedge}}", "~": r"{\sim}", '"': r'\texttt{"}',
+    "−": "{-}", "′": r"{{}^{\prime}}", "…": r"\dots ", "∂": r"\partial ", "²": "{{}^{2}}",
 }  # fmt: skip
 
 
@@ -46,7 +47,7 @@ def _unjoined(run: str) -> str:
 
 def _name(text: str) -> str:
     """W1 as the course's W^{[1]}, h2 as h_2, and a longer name as it stands."""
-    parts = re.fullmatch(rf"(d?)([A-Za-z{''.join(_GREEK)}])([0-9]*)", text)
+    parts = _COURSE.fullmatch(text)
     if parts is None:
         return escaped(text, "textit")
     d, letter, digits = parts.groups()
@@ -59,11 +60,16 @@ def _name(text: str) -> str:
 class Latex(Text):
     """The same layout as Text, in LaTeX's symbols."""
 
-    minus, dots, times, dot, gap = "-", r"\dots", r" \odot ", r" \cdot ", r"\,"
+    minus, dots, times, dot, gap = "-", r"\dots", r" \odot ", r" \cdot ", r"\:"
     relations: ClassVar[dict[str, str]] = {
-        kind: {"≠": r"\ne", "≤": r"\le", "≥": r"\ge", "∧": r"\land", "∨": r"\lor", "¬": r"\lnot "}.get(
-            symbol, symbol
-        )
+        kind: {
+            "≠": r"\ne",
+            "≤": r"\le",
+            "≥": r"\ge",
+            "∧": r"\land",
+            "∨": r"\lor",
+            "¬": r"\lnot ",
+        }.get(symbol, symbol)
         for kind, symbol in Text.relations.items()
     }
 
@@ -75,7 +81,9 @@ class Latex(Text):
         if rest.kind != "+" or len(plain(term)) <= _WIDTH:
             return f"{self(name)} &= {self(term)}"
         rows, width = [""], 0
-        for addend, text in zip(self.signed_addends(rest), plain.signed_addends(rest), strict=False):
+        for addend, text in zip(
+            self.signed_addends(rest), plain.signed_addends(rest), strict=False
+        ):
             if width and width + len(text) > _WIDTH:
                 rows, width = [*rows, ""], 0
             rows[-1] += f"{addend} "
@@ -94,6 +102,8 @@ class Latex(Text):
     def function(self, name: str) -> str:
         if name in ("tanh", "exp", "log", "sin", "cos", "tan", "max", "min"):
             return f"\\{name}"
+        if re.fullmatch(r"[A-Za-z0-9_]+", name):
+            return r"\operatorname{" + name.replace("_", r"\_") + "}"
         return _SYMBOLS.get(name) or rf"\mathop{{{escaped(name)}}}\nolimits"
 
     def numeral(self, text: str) -> str:
@@ -126,35 +136,25 @@ class Latex(Text):
 
     def to_the(self, base: Term, exponent: Piece) -> Piece:
         text = self.at(Level.ATOM, base)
-        if base.kind == "name" and text.endswith("]}"):
-            text = self.bracketed(text)
-        return Piece(f"{{{text}}}^{{{exponent.text}}}", Level.POWER)
+        text = self.bracketed(text) if text.endswith("]}") else text
+        return Piece(f"{text}^{{{exponent.text}}}", Level.POWER)
 
     def transposed(self, base: Term) -> Piece:
-        text = self.at(Level.ATOM, base)
-        if base.kind == "name" and re.search(r"\^\{\[\d+\]\}$", text):
-            return Piece(rf"{text[:-1]}\top}}", Level.POWER)
-        return Piece(rf"{text}^{{\top}}" if "^" not in text else rf"{{{text}}}^{{\top}}", Level.POWER)
+        if base.kind == "name" and self(base).endswith("]}") and _COURSE.fullmatch(base.value):
+            return Piece(rf"{self(base)[:-1]}\top}}", Level.POWER)
+        return self.to_the(base, Piece(r"\top"))
 
 
-def document(body: str) -> str:
-    """A whole file. pdflatex has no glyphs for most scripts, and shows their code points instead."""
-    foreign = sorted({c for c in body if ord(c) > 127 and not _is_latin(c)})
-    declared = [rf"  \DeclareUnicodeCharacter{{{ord(c):04X}}}{{[U+{ord(c):04X}]}}" for c in foreign]
-    lines = [
-        r"\documentclass{article}",
-        r"\usepackage[margin=2cm]{geometry}",
-        r"\usepackage{amsmath}",
-        *([r"\ifdefined\pdftexversion", *declared, r"\fi"] if foreign else []),
-        r"\allowdisplaybreaks",
-        r"\begin{document}",
-        body,
-        r"\end{document}",
+def stand_ins(body: str) -> str:
+    """Lets pdflatex, which would stop at a script that it has no font for, show code points."""
+    definitions = [
+        rf"  \expandafter\def\csname u8:\detokenize{{{c}}}\endcsname{{[U+{ord(c):04X}]}}"
+        for c in sorted(set(body))
+        if not c.isascii() and not _is_accented_latin(c)
     ]
-    return "\n".join(lines) + "\n"
+    lines = [r"\ifdefined\CJK\else % unused by XeLaTeX and LuaLaTeX", *definitions, "\\fi\n"]
+    return "\n".join(lines) if definitions else ""
 
 
-def _is_latin(character: str) -> bool:
-    """Whether this is a letter with an accent that LaTeX's default fonts can set."""
-    base, *accents = unicodedata.normalize("NFD", character)
-    return base.isascii() and len(accents) == 1 and ord(character) < 0x100
+def _is_accented_latin(character: str) -> bool:
+    return ord(character) < 0x100 and len(unicodedata.normalize("NFD", character)) == 2

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from tinygrad_edu.equations.outline import RECURRENT, Outline, kind_of
-from tinygrad_edu.equations.recording import Recording, operands
+from tinygrad_edu.equations.outline import Outline, kind_of
+from tinygrad_edu.equations.recording import RECURRENT, Recording, operands
 from tinygrad_edu.program import Step
 
 
@@ -77,7 +77,9 @@ class Names:
         """Whether `step` keeps a name that others would have too, as the only one labelled so."""
         node = self._recording.node.get(step)
         only = self._times_given[self.given[step]] == 1
-        return only and (step.op is None or step is self._recording.cost or bool(node and node.name))
+        return only and (
+            step.op is None or step is self._recording.cost or bool(node and node.name)
+        )
 
     def _given(self, steps: list[Step]) -> dict[Step, str]:
         recording, role = self._recording, self._outline.role
@@ -91,7 +93,11 @@ class Names:
                 given[step] = variable.name
         self._times_given = Counter(given.values())
         self._users_own = set(given.values())
-        self._loops = {self._turn(step): name for step, name in given.items() if name.isalpha()}
+        self._loops = {
+            self._turn(step): name
+            for step, name in given.items()
+            if name.isalpha() and step is not recording.cost
+        }
         self._loops.pop(None, None)
         return given
 

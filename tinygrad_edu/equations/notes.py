@@ -49,7 +49,11 @@ def notes_on(derivation: Derivation, backward: Sequence[Line]) -> Iterator[Note]
     yield _convention(derivation, backward)
     for name, axis in derivation.normalised.items():
         parts = {(0,): "Each column of ", (1,): "Each row of "} if len(name.shape) == 2 else {}
-        along = "" if axis in parts or len(name.shape) == 1 else f" along axis {axis[0] if len(axis) == 1 else axis}"
+        along = (
+            ""
+            if axis in parts or len(name.shape) == 1
+            else f" along axis {axis[0] if len(axis) == 1 else axis}"
+        )
         yield [parts.get(axis, ""), name, f" sums to 1{along}."]
     every = [term for line in backward for term in line.term.walk()]
     if any(is_mask(term) and term.args[0].kind in Text.relations for term in every):
@@ -61,4 +65,6 @@ def notes_on(derivation: Derivation, backward: Sequence[Line]) -> Iterator[Note]
     if any(node.hooks for node in recording.node.values()):
         yield ["Hooks are left out, so .grad differs wherever one changes a gradient."]
     if not recording.program.exact and set(recording.steps) - recording.learns:
-        yield ["This graph's arrays are gone. Call explain before backward() for shorter equations."]
+        yield [
+            "This graph's arrays are gone. Call explain before backward() for shorter equations."
+        ]

@@ -2,13 +2,12 @@
 
 import re
 
-from tinygrad_edu.equations.recording import Recording, operands
+from tinygrad_edu.equations.recording import RECURRENT, SUMMARISED, Recording, operands
 from tinygrad_edu.program import Step
 
 _SQUASHING = {"tanh", "sigmoid", "softmax"}  # their rules read their results
 _ACTIVATIONS = {*_SQUASHING, "relu", "leaky_relu", "softplus"}
 _TAKE_LOGITS = {"log_softmax", "cross_entropy", "binary_cross_entropy_with_logits", "normal_cdf"}
-RECURRENT = ("rnn", "gru", "lstm")
 _OPS_PER_LINE = 14
 
 
@@ -136,7 +135,7 @@ class Outline:
             return True
         if step.op is None:
             return step in recording.learns or not (step.value.ndim == 0 or counts_up(step))
-        if kind in ("custom", "first_max", *RECURRENT):  # the backward pass refers to them
+        if kind in ("custom", "first_max", *SUMMARISED):  # the backward pass refers to them
             return True
         if kind == "add" and [*map(kind_of, users)] == ["add"]:  # a long sum is one line
             return False
@@ -149,7 +148,7 @@ class Outline:
             return not _extends(user)
         if kind in _SQUASHING:  # but in z σ(z), the activation is the whole product
             return kind_of(user) != "multiply" or self.sources[step].isdisjoint(user.inputs)
-        if step.settings.get("keepdims") and length > 1 and step.value.size > 1:
+        if step.settings.get("keepdims") and length > 1 and (step.value.size > 1 or kind == "mean"):
             return True
         if kind == "multiply" and kind_of(user) == "multiply" and self._role_of_result(step) == "A":
             return not self.sources[step].isdisjoint(step.inputs)

@@ -47,7 +47,9 @@ def ratio(x: Fraction, digits: int) -> tuple[str, str]:
         if len(inverse) == 3 and x > 1 and len(plain) > 3:  # dropout's keep_prob
             return "1", inverse
         forms.append(("1", inverse))
-    return min(forms, key=lambda f: len(f[0]) + (len(f[1]) + 1) * (f[1] != "1"), default=(plain, "1"))
+    return min(
+        forms, key=lambda f: len(f[0]) + (len(f[1]) + 1) * (f[1] != "1"), default=(plain, "1")
+    )
 
 
 def above_and_below(factors: tuple[Term, ...]) -> tuple[list[Term], list[Term]]:
@@ -100,7 +102,7 @@ def reduced_axes(term: Term) -> int | tuple[int, ...] | None:
     axis = term.settings["axis"]
     if not isinstance(axis, tuple):
         return axis  # type: ignore[no-any-return]
-    if axis and len(axis) == len(term.args[0].shape):
+    if len(axis) == len(term.args[0].shape):
         return None
     return axis[0] if len(axis) == 1 else axis
 

@@ -34,6 +34,7 @@ _OPERATORS = {
 _REDUCTIONS = ("sum", "mean", "prod", "max", "min", "var", "std", "any", "all", "argmax", "argmin")
 _IN_NUMPY = {
     **{name: name for name in ("add", "subtract", "multiply", "negative", "exp", "arange")},
+    **{name: name for name in ("logical_and", "logical_or", "logical_not")},
     "at_least": "maximum", "at_most": "minimum", "where": "where", "inv": "linalg.inv",
     "det": "linalg.det", "solve": "linalg.solve", "cholesky": "linalg.cholesky", "log": "log",
 }  # fmt: skip
@@ -81,7 +82,11 @@ class Python(Printer):
     def literal(self, value: Any) -> str:
         """A setting or a constant."""
         if isinstance(value, np.ndarray):
-            dtype = "" if np.array(value.tolist()).dtype == value.dtype else f", {self.literal(value.dtype)}"
+            dtype = (
+                ""
+                if np.array(value.tolist()).dtype == value.dtype
+                else f", {self.literal(value.dtype)}"
+            )
             if value.size > 1 and (value == value.flat[0]).all():
                 return f"np.full({value.shape}, {self.literal(value.flat[0])}{dtype})"
             if not value.size:
@@ -125,11 +130,11 @@ class Python(Printer):
     def applied(self, function: str, *arguments: str | Term, **settings: Any) -> Piece:
         if function in HELPERS:
             self.helpers[function] = None
-        listed = [self._argument(x) if isinstance(x, Term) else x for x in arguments]
+        listed = [self.argument(x) if isinstance(x, Term) else x for x in arguments]
         listed += [f"{key}={self.literal(value)}" for key, value in settings.items()]
         return Piece(f"{function}({', '.join(listed)})")
 
-    def _argument(self, term: Term) -> str:
+    def argument(self, term: Term) -> str:
         """A number stands for a float, and an op must not take it for an integer."""
         text = self(term)
         return f"{text}.0" if term.kind == "number" and re.fullmatch(r"-?\d+", text) else text
@@ -173,7 +178,7 @@ class Python(Printer):
         if term.value == Fraction(1, 2):
             return self.applied("np.sqrt", self(term.args[0]))
         exponent = int(term.value) if term.value.denominator == 1 else float(term.value)
-        return Piece(f"{self.at(Level.ATOM, term.args[0])} ** {exponent}", Level.POWER)
+        return Piece(f"{self.at(Level.ATOM, term.args[0])}**{exponent}", Level.POWER)
 
     # Arrays
 
@@ -219,7 +224,7 @@ class Python(Printer):
         return self.applied("np.einsum", quoted(spec), *term.args)
 
     def print_concatenate(self, term: Term) -> Piece:
-        parts = f"[{', '.join(map(self._argument, term.args))}]"
+        parts = f"[{', '.join(map(self.argument, term.args))}]"
         return self.applied(f"np.{term.kind}", parts, axis=term.settings["axis"])
 
     print_stack = print_concatenate
@@ -232,7 +237,7 @@ class Python(Printer):
 
     def custom_forward(self, term: Term) -> str:
         """The call of a custom op, which gives its result and its cache."""
-        inputs = [self._argument(x) for x in term.args]
+        inputs = [self.argument(x) for x in term.args]
         for position, value in term.settings["fixed"].items():
             inputs.insert(position, self.literal(value))
         op = self.op(term.value)
@@ -244,7 +249,7 @@ class Python(Printer):
     def print_custom_backward(self, term: Term) -> Piece:
         settings = term.settings
         if "operands" in settings:
-            arguments = [*term.args, settings["of"], *settings["operands"]]
+            arguments = [self._array(term.args[0]), settings["of"], *settings["operands"]]
             text = self.applied("run_rule", self.op(term.value), *arguments, **settings["how"]).text
         else:
             cache = self.cache_of(settings["of"])
@@ -258,7 +263,7 @@ class Python(Printer):
             sides = (self.at(Level.SUM, x) for x in args)
             return Piece(f" {_OPERATORS[kind]} ".join(sides), Level.COMPARISON)
         if kind in _REDUCTIONS or kind in HELPERS:
-            if "axis" in settings and (kind in _REDUCTIONS or len(settings["axis"]) == 1):
+            if "axis" in settings:
                 settings["axis"] = reduced_axes(term)
             said = {k: x for k, x in settings.items() if k in ("axis", "classes") or x}
             said = {k: x for k, x in said.items() if x is not None or kind in HELPERS}

@@ -12,10 +12,12 @@ from tinygrad_edu.equations.lookalikes import Lookalikes
 from tinygrad_edu.equations.variables import Variable, callers_variables
 from tinygrad_edu.graph import Node, Scope
 from tinygrad_edu.nn.module import Module
-from tinygrad_edu.ops.recurrent import gru, lstm, rnn
 from tinygrad_edu.ops.shape import copy
 from tinygrad_edu.program import Step, distinct, program_of
 from tinygrad_edu.tensor import Tensor
+
+RECURRENT = ("rnn", "gru", "lstm")
+SUMMARISED = (*RECURRENT, "prod")  # their rules are loops, which read better as one step
 
 
 def operands(step: Step) -> list[Step]:
@@ -39,7 +41,7 @@ class Recording:
                 f"Equations come from a Tensor's graph, and this is a {type(cost).__name__}. "
                 "Pass the cost itself, without .item() or .numpy()."
             )
-        self.program = program_of(cost, summarise=(rnn, gru, lstm))
+        self.program = program_of(cost, summarise=SUMMARISED)
         self.node = {step: node for node, step in self.program.forward.items()}
         self.cost = list(self.node)[-1]
         self.learns = {step for step, node in self.node.items() if node.requires_grad}

@@ -13,6 +13,7 @@ from tinygrad_edu.equations.terms import Term
 
 _LARGEST_CONSTANT = 1000  # elements in a nameless array that the source still spells out
 _LONGEST_SUM = 12
+_QUIET = '@np.errstate(all="ignore")  # np.where also computes what it does not choose\n'
 
 
 def _only_used_as_reals(lines: Sequence[Line]) -> set[Term]:
@@ -23,6 +24,17 @@ def _only_used_as_reals(lines: Sequence[Line]) -> set[Term]:
     return {x for x in reals if reals[x] == uses[x]} - {line.name for line in lines}
 
 
+def _has_idle_branch(lines: Sequence[Line]) -> bool:
+    """Whether something that can overflow or be NaN is computed only to be masked away."""
+    kinds = {term.kind for line in lines for term in line.term.walk()}
+    return not kinds.isdisjoint(("where", "index")) and any(
+        term.size
+        and (term.kind in ("log", "exp", "power") or (term.kind == "^" and term.value < 1))
+        for line in lines
+        for term in line.term.walk()
+    )
+
+
 def _statement(python: Python, name: Term, term: Term) -> list[str]:
     term = terms.full(term, name.shape)
     target = python(name)
@@ -30,7 +42,7 @@ def _statement(python: Python, name: Term, term: Term) -> list[str]:
         return [f"{target}, {python.cache_of(name)} = {python.custom_forward(term)}"]
     scalar, rest = terms.split_scalar(term) if term.shape else (terms.ONE, term)
     if rest.kind != "+" or len(rest.args) <= _LONGEST_SUM:
-        return [f"{target} = {python(term)}"]
+        return [f"{target} = {python.argument(term)}"]
     # Python's compiler recurses over one long expression.
     first, *others = python.signed_addends(rest)
     lines = [f"{target} = {first}", *(f"{target} = {target} {addend}" for addend in others)]
@@ -79,7 +91,9 @@ def source_of(
         "".join(x if isinstance(x, str) else python.identifier(x, x.value) for x in note)
         for note in notes
     ]
-    about = textwrap.wrap(" ".join(remarks), 90)
+    about = [
+        line for remark in remarks if "[…]" not in remark for line in textwrap.wrap(remark, 94)
+    ]
     paragraphs = [
         ['"""The gradients, for leaves of the shapes that were recorded."""', *loads, *sizes],
         ["# Forward", *forth] * bool(forth),
@@ -91,7 +105,9 @@ def source_of(
     blocks = [
         "\n".join(["import numpy as np", *[""] * bool(header), *header]),
         *(HELPERS[name].strip() for name in python.helpers),
-        "def gradients(**leaves):\n" + textwrap.indent(body, "    "),
+        _QUIET * _has_idle_branch([*forward, *backward])
+        + "def gradients(**leaves):\n"
+        + textwrap.indent(body, "    "),
         *["\n".join(["CONSTANTS = {", *constants, "}"])] * bool(constants),
     ]
     return "\n\n\n".join(blocks) + "\n"

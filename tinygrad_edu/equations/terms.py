@@ -245,8 +245,15 @@ def split(term: Term, chosen: Callable[[Term], bool]) -> tuple[Term, Term]:
     )
 
 
+def pull_out(term: Term, chosen: Callable[[Term], bool]) -> tuple[Term, Term]:
+    """As `split`, but what a mask covers stays with it, since that could be NaN."""
+    if any(is_mask(factor) and not chosen(factor) for factor in factors_of(term)[1]):
+        return split(term, lambda factor: not factor.size)
+    return split(term, chosen)
+
+
 def split_scalar(term: Term) -> tuple[Term, Term]:
-    return split(term, lambda factor: not factor.shape)
+    return pull_out(term, lambda factor: not factor.shape)
 
 
 def full(term: Term, shape: Shape) -> Term:
@@ -254,7 +261,7 @@ def full(term: Term, shape: Shape) -> Term:
     if term.shape == shape:
         return term
     scalar, rest = split_scalar(term)
-    if not factors_of(scalar)[0]:
+    if scalar == ZERO:
         scalar, rest = ONE, ZERO
     return multiply(scalar, Term("broadcast_to", [rest], shape))
 

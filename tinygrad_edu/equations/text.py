@@ -30,6 +30,9 @@ _FUNCTIONS = {
     "minimum": "min", "binary_cross_entropy_of_sigmoid": "binary_cross_entropy",
     "broadcast_to": "broadcast",
 }  # fmt: skip
+_OPPOSITES = {
+    "greater": "less_equal", "greater_equal": "less", "less": "greater_equal", "less_equal": "greater",
+}  # fmt: skip
 _DEFAULTS = ("ddof=0", "groups=1", "stride=(1, 1)", "dilation=(1, 1)", "padding=((0, 0), (0, 0))")
 _UNSPOKEN = ("keepdims", "cache", "shape", "classes", "window", "dtype", "fixed", "options")
 
@@ -67,8 +70,7 @@ class Text(Printer):
     minus, dots, times, dot, gap = "−", "…", " ⊙ ", " · ", " "
     relations: ClassVar[dict[str, str]] = {
         "equal": "=", "not_equal": "≠", "less": "<", "less_equal": "≤", "greater": ">",
-        "greater_equal": "≥", "logical_and": "∧", "bitwise_and": "∧", "logical_or": "∨",
-        "bitwise_or": "∨", "logical_not": "¬", "invert": "¬",
+        "greater_equal": "≥", "logical_and": "∧", "logical_or": "∨", "logical_not": "¬",
     }  # fmt: skip
 
     def __init__(self, counts: Container[int] = ()) -> None:
@@ -153,7 +155,14 @@ class Text(Printer):
         above, below = lines
         if below:
             return self.fraction("".join(above) or "1", "".join(below), len(below) > 1)
-        return Piece(("" if sizes == [terms.PI] else self.gap).join(above), Level.ATOM if len(above) == 1 else Level.MATMUL) if above else None
+        return (
+            Piece(
+                ("" if sizes == [terms.PI] else self.gap).join(above),
+                Level.ATOM if len(above) == 1 else Level.MATMUL,
+            )
+            if above
+            else None
+        )
 
     def _multiplied(self, factors: list[Term]) -> Piece:
         if len(factors) == 1:
@@ -182,6 +191,7 @@ class Text(Printer):
 
     def print_product(self, term: Term) -> Piece:
         scale, factors = terms.factors_of(term)
+        factors = tuple(x for x in factors if not (x.is_scalar and terms.thin(x) == terms.ONE))
         coefficient = self._coefficient(abs(scale), [x for x in factors if not x.size])
         above, below = above_and_below(tuple(x for x in factors if x.size))
         if not above:
@@ -207,7 +217,9 @@ class Text(Printer):
             return self.root(term.args[0])
         n, d = term.value.numerator, term.value.denominator
         exponent = f"{n}/{d}" if d in (2, 3) else decimal(term.value, _DIGITS)
-        return self.to_the(term.args[0], Piece(exponent, Level.PRODUCT if "/" in exponent else Level.ATOM))
+        return self.to_the(
+            term.args[0], Piece(exponent, Level.PRODUCT if "/" in exponent else Level.ATOM)
+        )
 
     def print_power(self, term: Term) -> Piece:
         return self.to_the(term.args[0], self.piece(term.args[1]))
@@ -229,7 +241,9 @@ class Text(Printer):
         left, right = term.args
         if len(left.shape) == len(right.shape) == 1:
             return Piece(self.dot.join(self.at(Level.POWER, x) for x in term.args), Level.PRODUCT)
-        return Piece(self.at(Level.MATMUL, left) + self.gap + self.at(Level.POWER, right), Level.MATMUL)
+        return Piece(
+            self.at(Level.MATMUL, left) + self.gap + self.at(Level.POWER, right), Level.MATMUL
+        )
 
     def print_transpose(self, term: Term) -> Piece:
         if len(term.shape) < 2:
@@ -273,7 +287,7 @@ class Text(Printer):
 
     def print_einsum(self, term: Term) -> Piece:
         spec = f"{','.join(term.settings['terms'])}->{term.settings['result']}"
-        return self._applied("einsum", [self.words(spec), *map(self, term.args)])
+        return self._applied("einsum", [self.words(f'"{spec}"'), *map(self, term.args)])
 
     def print_custom_backward(self, term: Term) -> Piece:
         cache = self.words("cache of ") + self(term.settings["of"])
@@ -287,6 +301,8 @@ class Text(Printer):
 
     def call(self, term: Term) -> Piece:
         kind, args, settings = term.kind, term.args, dict(term.settings)
+        if kind == "logical_not" and args[0].kind in _OPPOSITES:
+            kind, args = _OPPOSITES[args[0].kind], args[0].args
         if kind in self.relations:
             parts = [self.at(Level.SUM, terms.thin(x)) for x in args]
             if len(args) == 1:
@@ -303,7 +319,9 @@ class Text(Printer):
             kind, settings = "max", {"axis": 0}
         if "axis" in term.settings and len(args) == 1 and kind != "call":
             settings["axis"] = reduced_axes(term)
-        spoken = [f"{k}={_brief(x)}" for k, x in settings.items() if k not in _UNSPOKEN and x is not None]
+        spoken = [
+            f"{k}={_brief(x)}" for k, x in settings.items() if k not in _UNSPOKEN and x is not None
+        ]
         arguments += [self.words(setting) for setting in spoken if setting not in _DEFAULTS]
         name = term.value.name if kind == "call" else _FUNCTIONS.get(kind, kind)
         return self._applied(name, arguments)

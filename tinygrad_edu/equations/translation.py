@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from fractions import Fraction
@@ -38,6 +37,10 @@ ARITHMETIC: dict[str, Callable[..., Term]] = {
     "astype": lambda x: x,
 }
 _VIEWS = ("reshape", "index")
+_ON_TRUTHS = {
+    "invert": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or",
+    "keep": "logical_and", "multiply": "logical_and", "add": "logical_or",
+}  # fmt: skip
 _ON_REALS = ("matmul", "einsum", "concatenate", "stack")
 _EXACT_ON_INTEGERS = ("add", "subtract", "multiply", "negative")
 
@@ -113,7 +116,10 @@ class Translator:
         """An operand as it is, at its full shape."""
         if type(x) is not Step:
             return terms.constant(x.item() if isinstance(x, np.generic) else x)
-        return full(self.term(x), x.value.shape)
+        term, shape = self.term(x), x.value.shape
+        if is_real(x) or term.shape == shape:
+            return full(term, shape)
+        return Term("broadcast_to", [term], shape)
 
     def real(self, x: Any) -> Term:
         """An operand of arithmetic."""
@@ -142,7 +148,8 @@ class Translator:
         kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
         if step.op is None:
             return _written_out(step)
-        if kind in ("copy", "in_range"):
+        unmoved = kind == "transpose" and step.settings["axes"] == tuple(range(len(shape)))
+        if kind in ("copy", "in_range") or unmoved:
             return self.term(inputs[0]) if type(inputs[0]) is Step else self.operand(inputs[0])
         if is_real(step):
             if (arithmetic := self._arithmetic(step, kind)) is not None:
@@ -162,6 +169,8 @@ class Translator:
                 return Term(kind, args, terms.joint_shape(args), step.op)
         on_reals = kind in _ON_REALS and is_real(step)
         args = [self._real_operand(x) if on_reals else self.operand(x) for x in inputs]
+        if step.value.dtype == bool and kind in _ON_TRUTHS:
+            return Term(_ON_TRUTHS[kind], args, shape)
         if kind == "reshape":
             return Term(kind, args, shape)
         return Term(kind, args, shape, step.op, step.settings)
@@ -194,7 +203,6 @@ def _written_out(step: Step) -> Term:
     array = step.value
     if counts_up(step):
         return Term("arange", [terms.constant(len(array))], array.shape)
-    if array.size and array.dtype.kind == "f" and math.isfinite(first := array.flat[0]):
-        if (array == first).all():
-            return number(float(first))
+    if array.size and (array == (first := array.flat[0])).all():
+        return number(float(first)) if is_real(step) else terms.constant(first.item())
     return terms.constant(array)

@@ -62,7 +62,9 @@ def _search(found: Variable, depth: int, seen: set[int]) -> Iterator[Variable]:
             if isinstance(key, str):
                 inner = Variable(key, path, item, None, found.frame)
             else:
-                inner = Variable(f"{found.name}[{key}]", path, item, found.among or id(value), found.frame)
+                inner = Variable(
+                    f"{found.name}[{key}]", path, item, found.among or id(value), found.frame
+                )
             if type(item) not in (int, float, str):
                 yield from _search(inner, depth + 1, seen)
 
