@@ -13,12 +13,16 @@ from collections import Counter
 from functools import partial
 
 import numpy as np
+import scoreboard_cases
+import scoreboard_further
 from harness import duration
-from scoreboard_cases import AWKWARD, BUGS
 from scoreboard_layers import dense
 from scoreboard_peers import PEERS
 
 import tinygrad_edu as tg
+
+BUGS = scoreboard_cases.BUGS | scoreboard_further.BUGS
+AWKWARD = scoreboard_cases.AWKWARD | scoreboard_further.AWKWARD
 
 
 def our_report(case, seed):
@@ -55,16 +59,17 @@ def score_ours(bugs, awkward, seeds):
     caught = named = alarms = 0
     for title, (case, name, cause) in bugs.items():
         reports = [our_report(case, seed) for seed in seeds]
-        caught += sum(any(f.cause != "unjudged" for f in r.findings) for r in reports)
+        caught += sum(report.verdict == "wrong" for report in reports)
         missed = [r for r in reports if not names_cause(r, name, cause)]
         named += len(reports) - len(missed)
         if missed:
             said = Counter(" ".join(f.cause for f in r.findings) or "passed" for r in missed)
             print(f"  {title}: wanted {cause}, got {dict(said)}")
     for title, case in awkward.items():
-        if failed := [seed for seed in seeds if not our_report(case, seed).ok]:
-            alarms += len(failed)
-            print(f"  {title}: false alarm on seeds {failed}")
+        said = Counter(our_report(case, seed).verdict for seed in seeds)
+        alarms += said["wrong"]
+        if said["ok"] < len(seeds):
+            print(f"  {title}: wanted ok, got {dict(said)}")
     return caught, named, alarms
 
 

@@ -2,14 +2,15 @@
 
 Read in this order:
 
-    surroundings  the state that a function can reach, held still during a check
-    subjects      Tensor functions, custom ops and NumPy functions behind one interface
+    check         gradcheck itself, and `report`, what it returns
     slopes        one derivative, measured with an error bar
     trials        a gradient compared with such slopes, in random directions
-    evidence      the true gradient of an input that failed, element by element
-    causes        tests that tell one mistake from another; `regions` has those of where it lies
+    outcomes      which trials to run, and what to do at a kink
+    evidence      the true gradient of an input that failed
+    causes        tests that tell one mistake from another, with `factors`, `layouts` and `regions`
     blame         which op of a graph is at fault
-    check         gradcheck itself; `report` is what it returns
+    subjects      Tensor functions, custom ops and NumPy costs behind one interface
+    surroundings  the state that a function can reach, held still during a check
 """
 
 from tinygrad_edu.checking.check import gradcheck

@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.callers import user_line
+from tinygrad_edu.checking.array_subjects import ArrayOp
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.subjects import ArrayOp, BackwardError, Point, Subject, TensorFunction
+from tinygrad_edu.checking.subjects import BackwardError, Point, Subject
+from tinygrad_edu.checking.tensor_subjects import TensorFunction
 from tinygrad_edu.checking.trials import nudged
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.graph import Node, ancestry, switched
@@ -60,7 +62,7 @@ class Graph:
             for parent, value in zip(node.inputs, node.values, strict=True)
         ]
         if (custom := _custom(op)) is None:
-            fresh = {"cache": {}} if "cache" in settings else {}
+            fresh: Settings = {"cache": {}} if "cache" in settings else {}
             return TensorFunction(
                 lambda *operands: apply(op, operands, settings | fresh), inputs, surroundings, False
             )
@@ -115,7 +117,7 @@ class Graph:
         ]
 
     def _shared_state(self) -> list[Finding]:
-        """A custom op that is right alone, but whose later calls overwrite what earlier ones need."""
+        """A custom op whose later calls overwrite what the backward of an earlier one needs."""
         for op, nodes in self.calls.items():
             if len(nodes) > 1 and (custom := _custom(op)):
                 first, last = self.alone(nodes[0]), self.alone(nodes[-1])
@@ -160,4 +162,4 @@ class Graph:
 
 def _custom(op: Op) -> CustomOp | None:
     owner = getattr(op.forward, "__self__", None)
-    return owner if isinstance(owner, CustomOp) else None
+    return owner if isinstance(owner, CustomOp) and owner.op is op else None

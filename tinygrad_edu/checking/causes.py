@@ -1,42 +1,30 @@
-"""Why a gradient is wrong. Each test here repairs it in one way, and sees if it then fits."""
+"""Why a gradient is wrong. Each test repairs it in one way, and sees whether it then fits."""
 
-import itertools
-import math
-from collections import Counter
-from collections.abc import Collection, Iterator
-from typing import TypeAlias
+from collections.abc import Collection
 
 import numpy as np
 
-from tinygrad_edu.checking.evidence import Evidence
-from tinygrad_edu.checking.regions import (
-    ENOUGH,
-    axes_named,
-    common_ratio,
-    lost_shares,
-    subsets,
-    where_wrong,
-    wrong_region,
-)
+from tinygrad_edu.checking.evidence import ENOUGH, Cause, Evidence
+from tinygrad_edu.checking.factors import constant_factor, factor_per_slice
+from tinygrad_edu.checking.layouts import misplaced, transposed, wrong_axis, wrong_shape
+from tinygrad_edu.checking.regions import lost_shares, wrong_region
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.slopes import Verdict
-from tinygrad_edu.checking.subjects import ArrayCost, BackwardError, TensorFunction
+from tinygrad_edu.checking.tensor_subjects import TensorFunction
 from tinygrad_edu.checking.trials import nudged
-from tinygrad_edu.op import Array, Shape
+from tinygrad_edu.op import Array
 
-Cause: TypeAlias = tuple[str, str] | None
-"""A word for the kind of mistake, and the rest of a sentence that begins "The gradient of x"."""
+_TERM = "has a term that is missing or wrong"
 
 
 def diagnose(e: Evidence, failing: Collection[int]) -> Finding:
     """The first explanation that fits. `failing` lists all the variables that are wrong."""
-    cause = _not_a_number(e) or _swapped(e, failing) or _missing(e)
-    tests = [_ignores_upstream, _factor, _rearranged, _wrong_axis, _misused_operand, lost_shares]
-    if not cause and e.returned.shape != e.x.shape:
-        cause = _wrong_shape(e)
-    for test in [*tests, _misused_upstream, wrong_region]:
-        cause = cause or test(e)
-    kind, text = cause or ("term", _wrong_term(e))
+    tests = [
+        _not_a_number, _only_here, lambda e: _swapped(e, failing), _missing, wrong_shape,
+        _ignores_upstream, _truncated, constant_factor, transposed, misplaced, wrong_axis,
+        _turned_operand, lost_shares, _not_linear, _spurious, wrong_region, _known_array,
+        _common_error, factor_per_slice,
+    ]  # fmt: skip
+    kind, text = next(filter(None, (test(e) for test in tests)), None) or _unexplained(e)
     return Finding(e.name, kind, f"The gradient of {e.name} {text}")
 
 
@@ -62,97 +50,26 @@ def _swapped(e: Evidence, failing: Collection[int]) -> Cause:
 
 def _missing(e: Evidence) -> Cause:
     if e.returned is None:
-        how = f"under the key 'd{e.name}'" if isinstance(e.subject, ArrayCost) else "in its place"
-        if isinstance(e.subject, TensorFunction):
-            return "none", f"is missing: no recorded path leads from {e.name} to the output."
         return "none", (
-            f"is None or missing, but the output depends on {e.name}. Return it {how} or, if "
-            f"{e.name} is only data, leave it out of the check by closing over it in a lambda."
+            f"is None or missing, but the output depends on {e.name}. Return it or, if {e.name} "
+            "is only data, leave it out of the check by closing over it in a lambda."
         )
     if e.returned.shape == e.x.shape and not e.returned.any():
         return "zero", (
-            f"is zero everywhere, but the output depends on {e.name}. Look for an array of zeros "
-            "that is never filled in, a write to a copy, or an integer array that rounds it away."
+            f"is zero throughout, but the output depends on {e.name}. Look for a mask or branch "
+            "that shuts it off, an array that is never filled in, or a write to a copy."
         )
     return None
 
 
-def _rearranged(e: Evidence) -> Cause:
-    """The right numbers in the wrong places."""
-    axes = range(e.returned.ndim)
-    for order in itertools.islice(itertools.permutations(axes), 1, 120):
-        if e.fits(e.returned.transpose(order)):
-            repair = "its transpose, .T" if len(order) == 2 else f"its .transpose{order}"
-            return "transposed", f"is transposed. Return {repair}."
-    if e.returned.shape != e.x.shape:
-        return None
-    for flipped in subsets([axis for axis in axes if e.x.shape[axis] > 1])[1:]:
-        if e.telling.sum() >= ENOUGH and e.fits(np.flip(e.claim, flipped)):
-            return "misplaced", f"is reversed along {axes_named(flipped)}. Flip it back."
-    if e.complete and len(e.at) == e.x.size and len(np.unique(e.claim)) > 1:
-        reordered = np.empty(e.x.size)
-        reordered[e.values.argsort()] = np.sort(e.claim, axis=None)
-        if e.fits(reordered.reshape(e.x.shape)):
-            return "misplaced", (
-                "has the right numbers in the wrong places. Check the indices that backward writes "
-                "to, and that it undoes each reshape, transpose or sort of forward."
-            )
-    return None
-
-
-def _wrong_shape(e: Evidence) -> Cause:
-    returned, shape = e.returned, e.x.shape
-    start = f"has shape {returned.shape}, but {e.name} has shape {shape}"
-    # NumPy stretches a misshapen gradient in an update, which is why these go unnoticed.
-    keepdims = ", keepdims=True" * (1 in shape)
-    if returned.ndim == len(shape) and (cause := _rearranged(e)):
-        return cause[0], f"{start}: it {cause[1]}"
-    if returned.size == e.x.size and e.fits(returned.reshape(shape)):
-        hint = "sum with keepdims=True" if returned.ndim < len(shape) else "reshape it"
-        return "shape", f"{start}. Its values are right: {hint}."
-    for axes in subsets(range(returned.ndim))[1:]:
-        summed = returned.sum(axes)
-        if summed.size == e.x.size and e.fits(summed.reshape(shape)):
-            return "unsummed", (
-                f"{start}: an axis that {e.name} was broadcast along is not summed. Sum it with "
-                f"axis={axes[0] if len(axes) == 1 else axes}{keepdims}."
-            )
-    if e.total_is(returned.sum()):
-        how = "all axes" if returned.size == 1 else "the wrong axis"
-        return "axis", f"{start}. Its total is right, so it was summed along {how}. {_sum_as(e)}"
-    return "shape", f"{start}. A gradient always has the shape of its input."
-
-
-def _sum_as(e: Evidence) -> str:
-    """How to sum the gradient of a broadcast variable, as far as its shape tells."""
-    shape = e.x.shape
-    ndim = max(len(shape), *map(len, e.subject.shapes))
-    axes = tuple(a for a, n in enumerate((1,) * (ndim - len(shape)) + shape) if n == 1)
-    lined_up = all(
-        n in (1, m)
-        for out in e.subject.shapes
-        for n, m in zip(shape[::-1], out[::-1], strict=False)
-    )
-    if not axes or not lined_up:
-        return f"Sum over just the axes that {e.name} is broadcast along."
-    return f"Sum with axis={axes[0] if len(axes) == 1 else axes}{', keepdims=True' * (1 in shape)}."
-
-
-def _wrong_axis(e: Evidence) -> Cause:
-    """A bias whose gradient has the right shape only because two axes are equally long."""
-    n = e.x.size
-    if n == 1 or n not in e.x.shape or not e.nonzero.any():
-        return None
-    if np.ptp(e.claim) == 0 and e.total_is(e.claim.flat[0]):
-        return "axis", f"is one number throughout: the sum along all axes. {_sum_as(e)}"
-    if e.subject.shapes == [()]:
-        square = any(n in shape for shape in _data_shapes(e).values() if len(shape) > 1)
-    else:
-        square = any(shape.count(n) > 1 for shape in e.subject.shapes)
-    if square and e.wrong[e.telling].all() and e.total_is(e.claim.sum()):
-        return "axis", (
-            f"has the right total but the wrong parts, as when it is summed along the wrong one of "
-            f"two axes of length {n}. {_sum_as(e)}"
+def _truncated(e: Evidence) -> Cause:
+    unit = e.trial.unit if e.subject.scales_afterwards else 1
+    claim, true = e.pick(e.claim) / unit, e.values / unit
+    whole = np.allclose(claim, claim.round(), rtol=0, atol=1e-9)
+    if whole and claim.any() and e.wrong.sum() >= ENOUGH and np.allclose(claim, np.trunc(true)):
+        return "truncated", (
+            "is cut to whole numbers. It is stored in an array of integers: make that with "
+            "np.zeros(shape), not zeros_like of an integer array."
         )
     return None
 
@@ -161,7 +78,7 @@ def _again(e: Evidence, upstream: Array, point: list[Array] | None = None) -> Ar
     """This variable's gradient from another backward pass, or NaN if that fails."""
     try:
         grad = e.trial.backward(upstream, point)[e.i]
-    except (BackwardError, ValueError, ArithmeticError):
+    except Exception:  # it may refuse what it was not meant for
         grad = None
     return grad if grad is not None and grad.shape == e.x.shape else np.full(e.x.shape, np.nan)
 
@@ -177,153 +94,59 @@ def _ignores_upstream(e: Evidence) -> Cause:
     )
 
 
-def _misused_upstream(e: Evidence) -> Cause:
-    upstream = e.trial.upstream
-    opposite = _again(e, -upstream)
-    if np.abs(opposite + e.claim).max() > 1e-3 * np.abs(e.claim).max():
-        return "upstream", (
-            "does not change sign when dout does. Backward may only multiply and add dout: "
-            "masks, signs and slopes come from the values that forward cached."
-        )
-    for factor in 1e-3, 1e3:
-        scaled = _again(e, factor * upstream) / factor
-        if np.abs(scaled - e.claim).max() > 1e-3 * np.abs(e.claim).max():
+def _not_linear(e: Evidence) -> Cause:
+    for factor in -1, 1e-3, 1e3:
+        scaled = _again(e, factor * e.trial.upstream) / factor
+        if np.abs(scaled - e.claim).max() > 0.1 * np.abs(e.claim).max():
             return "upstream", (
-                "is not proportional to dout. Backward may only multiply and add dout; clip or "
-                "normalise gradients afterwards."
+                "is not proportional to the upstream gradient. Backward may only scale and add "
+                "dout: take masks and slopes from what forward cached, and clip afterwards."
             )
     return None
 
 
-def _misused_operand(e: Evidence) -> Cause:
+def _turned_operand(e: Evidence) -> Cause:
     """Backward would be right if it were given one of its arrays the other way round."""
-    if isinstance(e.subject, ArrayCost):
-        return None
     point, parts = e.trial.point, e.subject.split(e.trial.upstream)
     for k, array in enumerate([*point, *parts[: len(parts) == 1]]):
-        if array.ndim < 2:
+        if array.ndim < 2 or e.subject.scales_afterwards:
             continue
-        turned = [("misplaced", "flipped in its last two axes", np.flip(array, (-2, -1)))]
+        turns = [("misplaced", "flipped in its last two axes", np.flip(array, (-2, -1)))]
         if array.shape[-1] == array.shape[-2]:
-            turned.insert(0, ("transposed", "transposed", array.mT))
-        elif array.ndim == 2:  # as `.reshape` would have it, in place of `.T`
-            shuffled = array.T.reshape(array.shape)
-            turned.append(("transposed", "reshaped where it should be transposed", shuffled))
-        for kind, how, changed in turned:
+            turns.insert(0, ("transposed", "transposed", array.mT))
+        elif array.ndim == 2:
+            turns.append(("transposed", "reshaped, not transposed", array.T.reshape(array.shape)))
+        for kind, how, turned in turns:
             if k == len(point):
-                name, grad = "dout", _again(e, changed.ravel())
+                name, grad = "dout", _again(e, turned.ravel())
             else:
-                moved = [*point[:k], changed.copy(), *point[k + 1 :]]
+                moved = [*point[:k], turned.copy(), *point[k + 1 :]]
                 name, grad = e.subject.names[k], _again(e, e.trial.upstream, moved)
             if e.fits(grad):
-                return (
-                    kind,
-                    f"is computed with {name} {how}. Turn {name} the other way in backward.",
-                )
+                return kind, f"is computed with {name} {how}. Turn {name} round in backward."
     return None
 
 
-def _factor(e: Evidence) -> Cause:
-    ratio = common_ratio(e, e.claim, e.telling)
-    if ratio is None or not e.fits(e.claim / ratio):
+def _only_here(e: Evidence) -> Cause:
+    """Kinks that cancel, as those of relu(x) - relu(-x) at 0 do, leave a slope that no op knows."""
+    if not isinstance(e.subject, TensorFunction):
         return None
-    # Any one number is some multiple of another, so a constant must also hold elsewhere.
-    other = e.trial.elsewhere(nudged(e.trial.point, e.trial.rng, by=0.1))
-    line = other.line(e.i, other.judgeable(e.i), other.claims[e.i] / ratio)
-    if line.judge()[0] is Verdict.WRONG:
+    if e.trial.elsewhere(nudged(e.trial.point, e.trial.rng)).compare(e.i).wrong:
         return None
-
-    size = max(abs(ratio), 1 / abs(ratio))
-    if math.isclose(size, 1, rel_tol=e.tolerance):
-        return "sign", "has its sign flipped. Negate it, or look for a - b written as b - a."
-    large = abs(ratio) > 1
-    text = f"is {size:.5g}× too {'large' if large else 'small'}"
-    if size < 1.01:
-        text = f"is {abs(abs(ratio) - 1):.3%} too {'large' if large else 'small'}"
-    text += " and has its sign flipped" * (ratio < 0)
-    return "factor", text + _meaning_of(size, large, e)
+    return "kink", (
+        "is wrong at exactly these values, and right just beside them: the function is smooth "
+        "here, but is made of ops that have kinks here. Write it with smooth ops, such as softplus."
+    )
 
 
-def _data_shapes(e: Evidence) -> dict[str, Shape]:
-    """The shapes of the arrays that the function is given, other than a dict of parameters."""
-    subject = e.subject
-    arrays = {x.name: x.value for x in subject.given if len(x.path) == 1}
-    if isinstance(subject, ArrayCost) and not any(map(np.ndim, arrays.values())):
-        arrays = {k: x for k, x in subject.surroundings.arrays.items() if k.isidentifier()}
-    return {name: np.shape(x) for name, x in arrays.items() if getattr(x, "ndim", 0)}
+def _spurious(e: Evidence) -> Cause:
+    if e.wrong.any() and not e.nonzero.any() and e.fits_within(0 * e.claim, np.isfinite(e.x)):
+        return "term", f"should be zero: here the output does not change with {e.name}."
+    return None
 
 
-def _counts(e: Evidence) -> Iterator[tuple[int, str, bool]]:
-    """Lengths that a mean might divide by, what each is, and if it could be the batch size."""
-    data = _data_shapes(e)
-    named = [("the output", shape) for shape in e.subject.shapes] + [(e.name, e.x.shape)]
-    if e.subject.shapes == [()] and e.name not in data:
-        # A cost's examples lie along an axis that its data arrays, such as X and Y, share.
-        shared = Counter(n for shape in data.values() for n in set(shape))
-        for name, shape in data.items():
-            for axis, n in enumerate(shape):
-                if shared[n] >= min(2, len(data)):
-                    yield n, f"the length of axis {axis} of {name}", True
-        return
-    for name, shape in named + list(data.items()):
-        for axis, n in enumerate(shape):
-            yield n, f"the length of axis {axis} of {name}", True
-    for name, shape in named:
-        for axes in subsets(range(len(shape))):
-            if len(axes) > 1:
-                along = f" along {axes_named(axes)}" * (len(axes) < len(shape))
-                count = math.prod(shape[axis] for axis in axes)
-                yield count, f"the number of elements of {name}{along}", False
-    for shape in e.subject.shapes:
-        if math.prod(shape) and e.x.size % math.prod(shape) == 0:
-            yield (
-                e.x.size // math.prod(shape),
-                f"the number of elements of {e.name} per output",
-                False,
-            )
-
-
-def _meaning_of(size: float, large: bool, e: Evidence) -> str:
-    def equals(value: float) -> bool:
-        return math.isclose(size, value, rel_tol=10 * e.tolerance)
-
-    counts = [count for count in _counts(e) if count[0] > 1]
-    two = " If there is a square, check the 2 in its derivative." * equals(2)
-    for n, meaning, batch in counts:
-        if equals(n) and large:
-            return f"; {n} is {meaning}: a missing 1/m?{two}"
-        if equals(n) and batch and e.subject.shapes != [()]:
-            return (
-                f"; {n} is {meaning}: does backward divide by m, as the course's layers do? Here "
-                f"dout already holds the 1/m of the cost, so sum, and do not average.{two}"
-            )
-        if equals(n):
-            return f"; {n} is {meaning}: one 1/m too many, or a mean in place of a sum?{two}"
-    for leaf in e.subject.given:
-        if isinstance(leaf.value, int | float) and leaf.value not in (0, 1):
-            for value, formula in (leaf.value, leaf.name), (1 - leaf.value, f"1 - {leaf.name}"):
-                if equals(abs(value)) or equals(1 / abs(value)):
-                    verb = "Divide" if equals(abs(value)) == large else "Multiply"
-                    return f". {verb} it by {formula}, which is {value:g}."
-    for n, meaning, _ in counts:
-        if equals(math.sqrt(n)) and not two:
-            return f"; that is √{n}, and {n} is {meaning}: does forward scale by it?"
-        if n > 2 and equals(n / (n - 1)):
-            return (
-                f"; that is {n}/{n - 1}, and {n} is {meaning}: m in one pass, m - 1 in the other?"
-            )
-    for base in 2, 10:
-        if equals(math.log(base)) or equals(1 / math.log(base)):
-            return f"; that is the factor ln {base} in the derivative of a log or power to base {base}."
-    return f". Look for a stray or missing constant: {'divide' if large else 'multiply'} by {size:.6g}.{two}"
-
-
-def _wrong_term(e: Evidence) -> str:
-    """No single slip explains it, so this says what the error looks like."""
-    if not e.nonzero.any() and e.wrong.any() and e.fits_within(0 * e.claim, np.isfinite(e.x)):
-        return f"should be zero: here the output does not depend on {e.name}."
-    start = "has a term that is missing or wrong"
-    gaps = np.where(np.isnan(e.true), 0, e.claim - e.true)
+def _known_array(e: Evidence) -> Cause:
+    """The error is an input, the output or dout, as a factor or as a term of its own."""
     known = dict(zip(e.subject.names, e.trial.point, strict=True))
     if len(e.subject.shapes) == 1 and e.subject.shapes != [()]:
         [known["the output"]] = e.subject.split(e.trial.base)
@@ -334,23 +157,33 @@ def _wrong_term(e: Evidence) -> str:
         except ValueError:
             continue
         if e.fits(e.claim * array):
-            return f"{start}: it lacks a factor of {name}. Multiply by it."
+            return "term", f"{_TERM}: it lacks a factor of {name}. Multiply by it."
         if e.fits(e.claim / array):
-            return f"{start}: it has a factor of {name} too many. Divide by it."
-        weight = e.pick(gaps) @ e.pick(array) / (e.pick(array) @ e.pick(array))
-        if e.fits(e.claim - weight * array):
-            unit = e.trial.upstream[0] if e.trial.upstream.size == 1 else 1
-            return f"{start}: adding {-weight / unit:.5g} × {name} makes it right."
-    if e.telling.sum() >= ENOUGH and (ratio := common_ratio(e, e.claim, e.telling)):
-        return (
-            f"{start}: it is {ratio:.5g} times the true one here, by a factor that changes with "
+            return "term", f"{_TERM}: it has a factor of {name} too many. Divide by it."
+        sample = e.pick(array)
+        weight = (e.values - e.pick(e.claim)) @ sample / (sample @ sample)
+        if e.fits(e.claim + weight * array):
+            term = f"{weight / e.trial.unit:.5g} × {name}".removeprefix("1 × ")
+            return "term", f"{_TERM}: adding {term} makes it right."
+    return None
+
+
+def _common_error(e: Evidence) -> Cause:
+    if e.telling.sum() >= ENOUGH and (ratio := e.ratio(e.telling)):
+        return "term", (
+            f"{_TERM}: it is {ratio:.5g} times the true one here, by a factor that changes with "
             "the inputs. Look for a step of the chain rule that is left out."
         )
-    if e.complete and len(e.at) == e.x.size:
-        for axis in np.flatnonzero(np.array(e.x.shape) > 2):
-            if e.fits(e.claim - gaps.mean(axis, keepdims=True)):
-                return (
-                    f"{start}: the error is the same all along axis {axis}, as when the path "
-                    "through a mean or sum along that axis is left out."
-                )
-    return f"{start}{where_wrong(e)}. Derive it again, one path from {e.name} at a time."
+    for axis in np.flatnonzero(np.array(e.x.shape) > 2) if len(e.at) == e.x.size else ():
+        if e.fits(e.claim - (e.claim - e.true).mean(axis, keepdims=True)):
+            return "term", (
+                f"{_TERM}: the error is the same all along axis {axis}, as when the path through "
+                "a mean or sum along that axis is left out."
+            )
+    return None
+
+
+def _unexplained(e: Evidence) -> tuple[str, str]:
+    count = f": {e.wrong.sum()} of {len(e.at)}{' sampled' * (not e.complete)} elements are off"
+    count *= e.x.size > 1 and bool(e.wrong.any())
+    return "term", f"{_TERM}{count}. Derive it again, one path from {e.name} at a time."

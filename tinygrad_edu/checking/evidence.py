@@ -1,5 +1,7 @@
 """The true gradient of a variable that failed, against which explanations are tested."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from tinygrad_edu.checking.slopes import MARGIN, Verdict, norm
@@ -8,29 +10,34 @@ from tinygrad_edu.op import Array
 
 BUDGET = 4_000_000
 """Elements are measured one by one while their number times the cost of a call is below this."""
-FEWEST, MOST = 12, 400
+SAMPLE, MOST = 32, 400
+ENOUGH = 3
+"""A pattern in fewer elements than this could be chance."""
+
+Cause: TypeAlias = tuple[str, str] | None
+"""A word for the kind of mistake, and the rest of a sentence that begins "The gradient of x"."""
 
 
 class Evidence:
     """Variable `i` of a trial. `true` is NaN where it was not, or could not be, measured.
 
-    A large variable is only sampled, and random directions stand in for the rest of it.
+    A large variable is only sampled, and random directions stand in for the rest of it. Unless
+    `thorough`, the sample is just enough to show a wrong element.
     """
 
-    def __init__(self, trial: Trial, i: int, witness: int | None) -> None:
+    def __init__(self, trial: Trial, i: int, witness: int | None, thorough: bool) -> None:
         self.trial, self.i, self.subject = trial, i, trial.subject
         self.name, self.x = trial.subject.names[i], trial.point[i]
         self.returned, self.claim = trial.returned[i], trial.claims[i]
         self.true, self.error = np.full(self.x.shape, np.nan), np.zeros(self.x.shape)
         self.tried = ~np.isfinite(self.x)
 
-        count = max(FEWEST, min(BUDGET // trial.subject.cost, MOST))
-        if self.x.size <= max(count, 4 * FEWEST):
+        if self.x.size <= max(min(BUDGET // trial.subject.cost, MOST), SAMPLE * thorough):
             self.sample(True, self.x.size)
         else:
             self._measure([int(np.abs(self.claim).argmax()), witness or 0])
-            self.sample(self.claim != 0, min(count, 4 * FEWEST) // 2)
-            self.sample(True, min(count, 4 * FEWEST) // 2)
+            for where in (self.claim != 0, True) if thorough else ():
+                self.sample(where, SAMPLE // 2)
 
     def sample(self, where: Array, count: int) -> None:
         """Measures up to `count` more of the elements `where`."""
@@ -80,6 +87,14 @@ class Evidence:
         groups = self.trial.groups(self.i, np.flatnonzero(where & ~self.tried))
         lines = (self.trial.line(self.i, group, candidate) for group in groups)
         return all(line.judge()[0] is not Verdict.WRONG for line in lines)
+
+    def ratio(self, among: Array) -> float | None:
+        """claimed / true, if that is one number, not 0, for the measured elements `among`."""
+        clarity = np.where(among & self.nonzero, np.abs(self.values) / (self.noise + 1e-300), 0)
+        if not clarity.any():
+            return None
+        ratio = float(self.pick(self.claim)[clarity.argmax()] / self.values[clarity.argmax()])
+        return ratio if ratio and self.agrees(self.claim / ratio)[among].all() else None
 
     def worst(self) -> int | None:
         """The flat index of the measured element with the largest error."""

@@ -1,42 +1,17 @@
 """Where a gradient is wrong: in which elements of the input, or for which of the output."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_edu.checking.evidence import Evidence
+from tinygrad_edu.checking.evidence import ENOUGH, Cause, Evidence
+from tinygrad_edu.checking.indices import axes_named, index_of, subsets
 from tinygrad_edu.checking.slopes import Verdict
 from tinygrad_edu.op import Array
 
-ENOUGH = 3
-"""A pattern in fewer elements than this could be chance."""
 
-
-def subsets(axes: Iterable[int]) -> list[tuple[int, ...]]:
-    """The subsets of `axes`, from the empty one up."""
-    axes = list(axes)[:8]
-    return [some for n in range(len(axes) + 1) for some in itertools.combinations(axes, n)]
-
-
-def axes_named(axes: tuple[int, ...]) -> str:
-    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes}"
-
-
-def index_of(element: int, shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(int(n) for n in np.unravel_index(element, shape))
-
-
-def common_ratio(e: Evidence, claim: Array, among: Array) -> float | None:
-    """claim / true, if that is one number, other than 0, for the measured elements `among`."""
-    if not (among & e.nonzero).any():
-        return None
-    clearest = np.where(among & e.nonzero, np.abs(e.values) / (e.noise + 1e-300), 0).argmax()
-    ratio = float(e.pick(claim)[clearest] / e.values[clearest])
-    return ratio if ratio and e.agrees(claim / ratio)[among].all() else None
-
-
-def lost_shares(e: Evidence) -> tuple[str, str] | None:
+def lost_shares(e: Evidence) -> Cause:
     """An element used for several outputs gets the sum of their shares. Are some left out?"""
     claims = e.pick(e.claim)
     suspects = np.flatnonzero(e.wrong & (claims != 0))
@@ -166,9 +141,9 @@ def _holds_the_error(e: Evidence, region: Array, moves: bool) -> bool:
     return bool(mostly) and _survives_shuffling(e, region, moves)
 
 
-def wrong_region(e: Evidence) -> tuple[str, str] | None:
+def wrong_region(e: Evidence) -> Cause:
     """The set of elements that the error is confined to, if it is a simple one."""
-    if not e.wrong.any() or (e.complete and e.wrong.all()):
+    if not e.wrong.any() or e.wrong[e.telling].all():  # zeros that are right bear nothing out
         return None
     for region, where in _by_value(e):
         if _holds_the_error(e, region, moves=True):
@@ -176,8 +151,6 @@ def wrong_region(e: Evidence) -> tuple[str, str] | None:
                 f"is wrong only where {where}{_how(e)}. Check the branch of backward for those "
                 "values."
             )
-    if e.wrong[e.telling].all() and e.complete:
-        return None  # the rest are zeros that any backward would get right
     for region, where in _by_place(e):
         if _holds_the_error(e, np.broadcast_to(region, e.x.shape), moves=False):
             return "region", (
@@ -200,14 +173,7 @@ def _how(e: Evidence) -> str:
         return ": there it is 0"
     if not e.nonzero[among].any():
         return ": there it should be 0"
-    ratio = common_ratio(e, e.claim, among)
+    ratio = e.ratio(among)
     if ratio is not None and abs(ratio + 1) < e.tolerance:
         return ": there its sign is flipped"
     return f": there it is {ratio:.5g} times the true one" if ratio and among.sum() > 1 else ""
-
-
-def where_wrong(e: Evidence) -> str:
-    if e.x.size == 1 or not e.wrong.any():
-        return ""
-    sampled = "" if e.complete else " sampled"
-    return f": {e.wrong.sum()} of {len(e.at)}{sampled} elements are off"

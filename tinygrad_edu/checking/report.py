@@ -3,8 +3,9 @@
 import html
 import math
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tinygrad_edu.op import Shape
 
@@ -52,7 +53,7 @@ class Row(NamedTuple):
         return "; ".join(remarks)
 
 
-MAX_ROWS = 20
+MAX_ROWS, MAX_FINDINGS = 20, 8
 
 
 @dataclass(frozen=True, repr=False)
@@ -68,10 +69,16 @@ class Report:
     difference: float
 
     @property
+    def verdict(self) -> str:
+        """One of "ok", "wrong" and, if nothing could be judged, "unjudged"."""
+        if any(finding.cause != "unjudged" for finding in self.findings):
+            return "wrong"
+        return "unjudged" if self.findings else "ok"
+
+    @property
     def ok(self) -> bool:
         """Whether something was judged, and nothing found wrong."""
-        verdicts = {row.verdict for row in self.rows}
-        return not self.findings and "ok" in verdicts and "wrong" not in verdicts
+        return self.verdict == "ok"
 
     def __bool__(self) -> bool:
         return self.ok
@@ -82,7 +89,7 @@ class Report:
             left = sum(row.unjudged for row in self.rows)
             rest = f", but {left:,} element(s) could not be judged" * (left > 0)
             return f"Gradient check passed (difference {self.difference:.1e}){rest}."
-        if all(finding.cause == "unjudged" for finding in self.findings):
+        if self.verdict == "unjudged":
             return "Gradient check could judge nothing."
         return f"Gradient check failed{difference}."
 
@@ -97,11 +104,18 @@ class Report:
             table.append([f"{hidden} {'others' if shown else 'inputs'}", "", "", "ok", ""])
         return table
 
+    def _messages(self) -> list[str]:
+        more = len(self.findings) - MAX_FINDINGS
+        messages = [finding.message for finding in self.findings[:MAX_FINDINGS]]
+        return messages + [f"{more} more are in .findings."] * (more > 0)
+
     def __repr__(self) -> str:
         table = self._table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        causes = [textwrap.fill(finding.message, 96) for finding in self.findings]
+        causes = [
+            textwrap.fill(message, 96, subsequent_indent="  ") for message in self._messages()
+        ]
         return "\n".join([self._heading(), *lines, *causes])
 
     def _repr_html_(self) -> str:
@@ -113,13 +127,16 @@ class Report:
             for i, row in enumerate(self._table())
         ]
         table = "<table>" + "".join(f"<tr>{row}</tr>" for row in rows) + "</table>"
-        causes = "".join(element("p", finding.message) for finding in self.findings)
+        causes = "".join(element("p", message) for message in self._messages())
         return f"<div>{element('strong', self._heading())}{table}{causes}</div>"
 
 
 class GradcheckError(AssertionError):
-    """A gradient check that did not pass. `report` holds the details."""
+    """A gradient check that did not pass. `report` holds the details, for these `inputs`."""
 
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
+    def __init__(self, message: str, report: Report, inputs: Sequence[Any]) -> None:
+        super().__init__(message)
+        self.report, self.inputs = report, inputs
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (str(self), self.report, self.inputs)

@@ -21,7 +21,7 @@ MARGIN = 10
 
 class Verdict(enum.Enum):
     RIGHT = "right"
-    SLIGHT = "measurably off, but by no more than a rounded constant would explain"
+    SLIGHT = "measurably off, but by less than 0.01%"
     WRONG = "wrong"
     UNJUDGED = "at a kink, or lost in rounding"
 
@@ -130,8 +130,6 @@ class Line:
                 if math.isfinite(reading.error):
                     least = min(least, reading.error)
                     yield reading
-                if step > self.first and not reading.error < 1000 * least:
-                    break
 
     @property
     def _span(self) -> float:
@@ -200,9 +198,10 @@ class Line:
         )
 
     def tolerance(self, size: float, length: float) -> float:
-        """The gap that a constant rounded to six digits could make."""
-        relative = max(1e-5, 100 * self.precision)
-        return min(relative * (size + self.typical * length), max(1e-2, relative) * size)
+        """The gap that a rounded constant, or a solver that stops early, could make."""
+        relative = max(9e-5, 100 * self.precision)
+        near_zero = min(0.1 * relative * self.typical * length, 1e-2 * size)
+        return max(relative * size, near_zero)
 
     def _believed(self, readings: list[Reading]) -> Reading | None:
         """From the shortest step, the error falls until rounding is no longer its main cause."""

@@ -4,6 +4,7 @@ Finite differences call a function many times, and each call must start from the
 """
 
 import functools
+import os
 import pickle
 import random
 import sys
@@ -24,7 +25,10 @@ from tinygrad_edu.tensor import Tensor
 MAX_ENTRIES = 10_000
 MAX_ELEMENTS = 2**20
 
-_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = (
+    os.path.dirname(os.path.dirname(__file__)) + os.sep,
+    *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")),
+)
 _TENSOR_SLOTS = [name for name in Tensor.__slots__ if name != "__weakref__"]
 
 
@@ -127,7 +131,7 @@ class Surroundings:
             yield from [(name, thing.func), (name, thing.args), *thing.keywords.items()]
         elif isinstance(thing, CustomOp):
             yield from [(name, thing.forward), (name, thing.backward)]
-        elif isinstance(thing, Module | SimpleNamespace) or _is_users(type(thing).__module__):
+        elif isinstance(thing, Module | SimpleNamespace) or _is_users_class(type(thing)):
             yield from self._visit_object(name, thing)
         elif callable(thing) and hasattr(thing, "__wrapped__"):
             yield name, thing.__wrapped__
@@ -141,7 +145,7 @@ class Surroundings:
             strict=False,
         )
         yield from (function.__kwdefaults__ or {}).items()
-        if _is_users(function.__globals__.get("__name__", "")):
+        if is_users(code.co_filename):
             variables = function.__globals__
             used = [name for name in _names_in(code) if name in variables]
             if used:
@@ -157,7 +161,7 @@ class Surroundings:
             self._saved.append(_SavedEntries(attributes, whole=isinstance(thing, Module)))
             yield from ((joined(name, key), item) for key, item in attributes.items())
         for kind in type(thing).__mro__:
-            if _is_users(kind.__module__):
+            if _is_users_class(kind):
                 yield from ((joined(name, key), item) for key, item in vars(kind).items())
 
     def _unused(self, name: str) -> str:
@@ -199,8 +203,12 @@ def _names_in(code: CodeType) -> list[str]:
     return [*code.co_names, *inner]
 
 
-def _is_users(module: str) -> bool:
-    """Whether a module is the user's own code. A library's state is not ours to put back."""
-    if module.partition(".")[0] in ("tinygrad_edu", *sys.builtin_module_names):
+def is_users(file: str) -> bool:
+    """Whether a file is the user's own code. A library's state is not ours to put back."""
+    return not file.startswith(_LIBRARIES)
+
+
+def _is_users_class(kind: type) -> bool:
+    if kind.__module__ in sys.builtin_module_names:
         return False
-    return not (getattr(sys.modules.get(module), "__file__", None) or "").startswith(_INSTALLED)
+    return is_users(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tinygrad_edu.checking.slopes import Line, Reading, Verdict, norm
+from tinygrad_edu.checking.slopes import MARGIN, Line, Reading, Verdict, norm
 from tinygrad_edu.checking.subjects import Point, Subject
 from tinygrad_edu.op import Array
 
@@ -40,13 +40,32 @@ def typical_size(x: Array) -> float:
 
 @dataclass
 class Outcome:
-    """What one trial found for one variable. `witness` is the flat index of a wrong element."""
+    """What one trial found for one variable.
+
+    witness   the flat index of a wrong element
+    unjudged  how many elements it could not judge
+    slight    it is measurably off, but by too little to fail
+    beside    the trial is not at the user's point, but just beside it
+    at_ties   it is wrong only in how it shares a gradient among ties
+    gaps      claimed minus measured, in each direction that was tried
+    """
 
     trial: Trial
     wrong: bool = False
     witness: int | None = None
     unjudged: int = 0
+    slight: bool = False
+    beside: bool = False
+    at_ties: bool = False
     gaps: list[float] = field(default_factory=list)
+
+    def add(self, verdict: Verdict, reading: Reading | None, count: int) -> None:
+        """Takes in the verdict on `count` elements that are not wrong."""
+        self.slight |= verdict is Verdict.SLIGHT
+        if reading is None:
+            self.unjudged += count
+        elif abs(reading.measured) > MARGIN * reading.error:
+            self.gaps.append(reading.gap)
 
 
 class Trial:
@@ -58,8 +77,11 @@ class Trial:
         self.subject, self.point, self.rng = subject, point, rng
         self.finite = np.isfinite(base)
         self.all_finite = bool(self.finite.all())
+        self.has_nan = bool(np.isnan(base).any())
         self.base = np.where(self.finite, base, 0)
         self.upstream = np.where(self.finite, upstream, 0)
+        # Dividing by this shows the gradients of a cost as they are for an upstream gradient of 1.
+        self.unit = float(self.upstream[0]) if base.size == 1 else 1.0
         self.height = norm(self.upstream * self.base)
         self.returned = self.backward(self.upstream)
         self.claims = [_usable(g, x) for g, x in zip(self.returned, point, strict=True)]
@@ -134,6 +156,12 @@ class Trial:
         for label in np.flatnonzero(np.bincount(labels)):
             yield where[labels == label]
 
+    def _judge(self, i: int, where: Array) -> tuple[Verdict, Reading | None]:
+        verdict, reading = self.line(i, where).judge()
+        if verdict is Verdict.RIGHT and reading and reading.flat and self.has_nan:
+            return Verdict.UNJUDGED, None  # all that they reach may be outputs that are NaN
+        return verdict, reading
+
     def compare(self, i: int) -> Outcome:
         """Checks variable `i`, with one random direction for each group of its elements."""
         x, returned, where = self.point[i], self.returned[i], self.judgeable(i)
@@ -145,17 +173,14 @@ class Trial:
             return outcome
 
         for group in self.groups(i, where):
-            verdict, reading = self.line(i, group).judge()
+            verdict, reading = self._judge(i, group)
             if verdict in (Verdict.WRONG, Verdict.SLIGHT):
                 assert reading is not None
                 witness = self._narrow(i, group, reading)
                 if verdict is Verdict.WRONG or self.line(i, witness).judge()[0] is Verdict.WRONG:
                     outcome.wrong, outcome.witness = True, int(witness[0])
                     break
-            if reading is None:
-                outcome.unjudged += len(group)
-            elif abs(reading.measured) > 10 * reading.error:
-                outcome.gaps.append(reading.gap)
+            outcome.add(verdict, reading, len(group))
         return outcome
 
     def compare_singly(self, i: int) -> Outcome:
@@ -163,10 +188,10 @@ class Trial:
         where = self.judgeable(i)
         outcome = Outcome(self, unjudged=self.point[i].size - len(where))
         for element in where:
-            verdict, _ = self.line(i, element[None]).judge()
+            verdict, reading = self._judge(i, element[None])
             if verdict is Verdict.WRONG:
                 return Outcome(self, True, int(element))
-            outcome.unjudged += verdict is Verdict.UNJUDGED
+            outcome.add(verdict, reading, 1)
         return outcome
 
     def keeps_ties(self, i: int) -> bool:
@@ -201,14 +226,6 @@ class Trial:
             keep = slice(half) if abs(left) > abs(gap - left) else slice(half, None)
             group, direction, gap = group[keep], direction[keep], max(left, gap - left, key=abs)
         return group
-
-    def balanced(self) -> Array:
-        """Another upstream gradient, which keeps huge outputs from drowning the others.
-
-        Tiny outputs are not magnified, since they are often what rounding left of a difference.
-        """
-        sizes = np.maximum(np.abs(self.base), 1)
-        return generic(self.rng, sizes.size) * sizes.min() / sizes
 
 
 def _usable(returned: Array, x: Array) -> Array:

@@ -1,0 +1,113 @@
+"""A gradient that is a multiple of the true one, and what the multiple might be."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from tinygrad_edu.checking.evidence import Cause, Evidence
+from tinygrad_edu.checking.indices import axes_named, subsets
+from tinygrad_edu.checking.slopes import Verdict
+from tinygrad_edu.checking.trials import nudged
+
+
+def constant_factor(e: Evidence) -> Cause:
+    ratio = e.ratio(e.telling)
+    if ratio is None or not e.fits(e.claim / ratio):
+        return None
+    # Any one number is some multiple of another, so a constant must also hold elsewhere.
+    other = e.trial.elsewhere(nudged(e.trial.point, e.trial.rng, by=0.1))
+    line = other.line(e.i, other.judgeable(e.i), other.claims[e.i] / ratio)
+    if line.judge()[0] is Verdict.WRONG:
+        return None
+
+    size, large = max(abs(ratio), 1 / abs(ratio)), abs(ratio) > 1
+    if math.isclose(size, 1, rel_tol=e.tolerance):
+        return "sign", "has its sign flipped. Negate it, or look for a - b written as b - a."
+    amount = f"{size:.5g}×" if size > 1.01 else f"{abs(abs(ratio) - 1):.3%}"
+    flipped = " and has its sign flipped" * (ratio < 0)
+    return "factor", f"is {amount} too {'large' if large else 'small'}{flipped}" + _meaning(
+        size, large, e
+    )
+
+
+def factor_per_slice(e: Evidence) -> Cause:
+    """Each row, say, is a multiple of the true one, but they are not the same multiple."""
+    for axis in np.flatnonzero(np.array(e.x.shape) > 2) if e.x.size not in e.x.shape else ():
+        lines = np.arange(e.x.size).reshape(e.x.shape).take([0], axis)
+        ratios = []
+        for line in list(dict.fromkeys(e.pick(lines)[e.wrong]))[:4]:
+            e.sample(lines == line, 4)
+            among = (e.pick(lines) == line) & e.telling
+            ratios += [e.ratio(among)] * int(among.sum() > 1)
+        if len(ratios) > 1 and all(ratios) and np.ptp(np.array(ratios)) > 1e-3:
+            return "factor", (
+                f"is off by a factor that is the same along axis {axis} but differs across it "
+                f"({', '.join(f'{ratio:.4g}' for ratio in ratios)}). Look for a count, length or "
+                "scale that forward takes along that axis, and use the same one."
+            )
+    return None
+
+
+def _counts(e: Evidence) -> Iterator[tuple[int, str, bool]]:
+    """Lengths that a mean might divide by, what each is, and whether it is that of one axis."""
+    data, outputs = e.subject.data_shapes(), e.subject.shapes
+    if outputs == [()] and e.name not in data:
+        # A cost's examples lie along an axis that its data arrays, such as X and Y, share.
+        shared = Counter(n for shape in data.values() for n in set(shape))
+        for name, shape in data.items():
+            for axis, n in enumerate(shape):
+                if shared[n] >= min(2, len(data)):
+                    yield n, f"the length of axis {axis} of {name}", True
+        return
+    named = [*(("the output", shape) for shape in outputs), (e.name, e.x.shape)]
+    for name, shape in [*named, *data.items()]:
+        for axis, n in enumerate(shape):
+            yield n, f"the length of axis {axis} of {name}", True
+    for name, shape in named:
+        for axes in subsets(range(len(shape)))[1 + len(shape) :]:
+            along = f" along {axes_named(axes)}" * (len(axes) < len(shape))
+            count = math.prod(shape[axis] for axis in axes)
+            yield count, f"the number of elements of {name}{along}", False
+    for size in filter(None, map(math.prod, outputs)):
+        if e.x.size % size == 0:
+            yield e.x.size // size, f"the number of elements of {e.name} per output", False
+
+
+def _meaning(size: float, large: bool, e: Evidence) -> str:
+    """The end of the sentence: what a factor of `size`, which is over 1, equals."""
+
+    def equals(value: float) -> bool:
+        return value > 0 and math.isclose(size, max(value, 1 / value), rel_tol=e.tolerance)
+
+    counts = [count for count in _counts(e) if count[0] > 1]
+    square = " If there is a square, check the 2 in its derivative." * equals(2)
+    for n, meaning, one_axis in counts:
+        if equals(n) and large:
+            return f"; {n} is {meaning}: a missing 1/m?{square}"
+        if equals(n) and one_axis and e.subject.shapes != [()]:
+            return (
+                f"; {n} is {meaning}: does backward divide by m, as the course's layers do? Here "
+                f"dout already holds the 1/m of the cost, so sum, and do not average.{square}"
+            )
+        if equals(n):
+            return f"; {n} is {meaning}: one 1/m too many, or a mean in place of a sum?{square}"
+    for name, _, given in e.subject.given:
+        if isinstance(given, int | float):
+            for value, formula in (given, name), (1 - given, f"1 - {name}"):
+                if equals(value):
+                    verb = "Divide" if (value > 1) == large else "Multiply"
+                    return f". {verb} it by {formula}, which is {value:g}."
+    for n, meaning, _ in counts:
+        if equals(math.sqrt(n)) and not square:
+            return f"; that is √{n}, and {n} is {meaning}: does forward scale by it?"
+        if n > 2 and equals(n / (n - 1)):
+            return (
+                f"; that is {n}/{n - 1}, and {n} is {meaning}: m in one pass, m - 1 in the other?"
+            )
+    for base in 2, 10:
+        if equals(math.log(base)):
+            return f"; that is the ln {base} in the derivative of a log or power to base {base}."
+    repair = f"{'divide' if large else 'multiply'} by {size:.6g}"
+    return f". Look for a stray or missing constant: {repair}.{square}"
