@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from tinygrad_edu.drawing.boxes import Box
@@ -28,7 +28,7 @@ from tinygrad_edu.drawing.markup import (
     table,
     wrapped,
 )
-from tinygrad_edu.graph import Node
+from tinygrad_edu.graph import Node, Scope
 
 _WIDTH, _MOST_LINES, _MOST_ON_AN_ARROW = 24, 12, 3
 
@@ -108,6 +108,8 @@ class _Blocks:
                 count += max((len(x.members) for x in layer.leaves if x.is_parameter), default=1)
             if calls:
                 yield " → ".join(map(self.captions.group, dict.fromkeys(calls)))
+            elif layer.path and isinstance(layer.path[-1], Scope):
+                yield layer.path[-1].kind
             elif not layer.weighted:
                 last = layer.boxes[-1]
                 yield "Cost" if self.diagram.cost in last.members else self.captions.name(last)
@@ -126,11 +128,9 @@ class _Blocks:
             )
         ]
         finished = [x for x in reversed(operands) if self._finisher(x) is layer]
-        backward = [
-            text for x in [*dict.fromkeys(finished)][::-1] if (text := formulas.backward(x))
-        ]
+        backward = _capped(map(formulas.backward, reversed(dict.fromkeys(finished))), _WIDTH)
         known = sorted({*operands, *results}, key=lambda x: x.serial)
-        read = {x for text in backward for x in captions.mentioned(text, known)}
+        read = set(captions.mentioned(" ".join(backward), known))
         cache = ", ".join(formulas.name(x) for x in known if x in read)
 
         def listed(boxes: Sequence[Box]) -> list[str]:
@@ -146,9 +146,9 @@ class _Blocks:
             listed([x for x in layer.leaves if not x.is_parameter and x not in self.entries]),
             listed(parameters),
             [line.strip() for line in wrapped(title, _WIDTH, 3)],
-            _capped([line for x in results for line in wrapped(formulas.forward(x), _WIDTH)]),
+            _capped(map(formulas.forward, results), _WIDTH),
             wrapped(cache and f"↓ cache: {cache}", _WIDTH, 2),
-            _capped([line for text in backward for line in wrapped(text, _WIDTH)]),
+            backward,
             _capped([self._size(x) for x in parameters if self._finisher(x.node) is layer]),
         )
 
@@ -224,7 +224,7 @@ def _height(text: _Text, parts: Iterable[str]) -> int:
     return sum(count * LINE_HEIGHT + 2 * PADDING for count in counts if count)
 
 
-def _capped(lines: list[str]) -> list[str]:
-    if len(lines) <= _MOST_LINES:
-        return lines
-    return [*lines[: _MOST_LINES - 1], f"… {len(lines) - _MOST_LINES + 1} more lines"]
+def _capped(texts: Iterable[str], width: int = 1000) -> list[str]:
+    """The first lines of `texts`. It reads no further, since each formula takes some algebra."""
+    lines = list(islice((x for text in texts for x in wrapped(text, width)), _MOST_LINES + 1))
+    return lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], "⋮"]

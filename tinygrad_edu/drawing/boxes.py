@@ -153,6 +153,8 @@ class Diagram:
         self.inlined[node] = [step for step, flows in reached if flows and step.op]
 
     def _gather(self) -> dict[Node, Box]:
+        """Ops share a box with their twins, and leaves with those that twins use in that slot."""
+        typical = {x for twin, _ in self.places.values() for x in (twin, *twin.inputs)}
         boxes: dict[object, Box] = {}
         box_of = {}
         for node in self.operands:
@@ -160,7 +162,7 @@ class Diagram:
             twin = self.places[user].twin if user in self.places else node
             box = box_of[node] = boxes.setdefault((twin, slot, node.requires_grad), Box(node))
             box.members.append(node)
-            if user is twin:
+            if node in typical and box.node not in typical:
                 box.node = node
         return box_of
 
@@ -181,7 +183,8 @@ class Diagram:
                 for source in box.sources:
                     users.setdefault(source, []).append(box.path)
         for box, paths in users.items():
-            if box.node.op is None and (box.is_parameter or len(box.members) > 1):
+            is_data = self.formulas.is_named(box.node) or self.formulas.role(box.node) in ("X", "Y")
+            if box.node.op is None and (box.is_parameter or len(box.members) > 1 or not is_data):
                 box.path = tuple(takewhile(self._owns(box), common(paths)))
 
     def _owns(self, leaf: Box) -> Callable[[Scope | Repeat], bool]:

@@ -1,9 +1,6 @@
-"""Writing DOT, and having Graphviz lay it out."""
+"""Writing DOT: nodes in nested groups, edges, and the legend."""
 
-import os
-import sys
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, NamedTuple
 
 from tinygrad_edu.drawing.boxes import Box, Path
@@ -20,8 +17,6 @@ from tinygrad_edu.drawing.markup import (
     table,
 )
 from tinygrad_edu.drawing.repeats import Repeat
-
-_PNG_DPI, _PNG_INCHES = 144, 56  # sharp on a slide, and never more than about 8,000 pixels a side
 
 
 @dataclass
@@ -117,28 +112,3 @@ class Canvas:
 
 def _strings(attributes: dict[str, object]) -> dict[str, str]:
     return {key: str(value) for key, value in attributes.items()}
-
-
-def render(source: str, format: str) -> bytes:
-    """DOT laid out by the Graphviz inside pygraphviz, as "svg", "png" or "pdf"."""
-    graph = _pygraphviz().AGraph(string=source)
-    if format == "png":
-        graph.graph_attr.update(dpi=_PNG_DPI, size=_PNG_INCHES)
-    return bytes(graph.draw(format=format, prog="dot"))
-
-
-@cache
-def _pygraphviz() -> Any:
-    import pygraphviz
-
-    if sys.platform == "linux":
-        # The wheel's old fontconfig complains of the system's newer settings as it first loads.
-        stderr = os.dup(2)
-        with open(os.devnull, "wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-            try:
-                pygraphviz.AGraph(string="digraph {a}").draw(format="svg", prog="dot")
-            finally:
-                os.dup2(stderr, 2)
-                os.close(stderr)
-    return pygraphviz

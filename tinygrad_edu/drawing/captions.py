@@ -10,6 +10,7 @@ from tinygrad_edu.drawing.repeats import Repeat
 from tinygrad_edu.graph import Node, Scope
 
 _LONG_NAME = 8
+_ALONE = r"(?<![A-Za-z0-9_.]){}(?![A-Za-z0-9_.])"  # not \w, which matches ᵀ and ²
 
 
 def _from_to(first: str, last: str) -> str:
@@ -81,7 +82,8 @@ class Captions:
     def group(self, group: Scope | Repeat) -> str:
         if isinstance(group, Repeat):
             return f"×{len(group.rounds)}"
-        path = self.formulas.module_path(group)
+        outer = self.formulas.module_path(group.parent)  # the enclosing group shows that part
+        path = self.formulas.module_path(group).removeprefix(f"{outer}.")
         return f"{path}: {group.kind}" if path else group.kind
 
     def mentioned(self, text: str, nodes: Iterable[Node], prefix: str = "") -> list[Node]:
@@ -89,8 +91,8 @@ class Captions:
         right = text.partition(" = ")[2]
         places = {}
         for node in nodes:
-            name = re.escape(prefix + self.formulas.name(node))
-            if match := re.search(rf"(?<![A-Za-z0-9_.]){name}(?![A-Za-z0-9_.])", right):
+            name = prefix + self.formulas.name(node)
+            if name in right and (match := re.search(_ALONE.format(re.escape(name)), right)):
                 places[node] = match.start()
         return sorted(places, key=places.__getitem__)
 

@@ -1,6 +1,6 @@
 """Cutting a graph into layers, by its shape alone."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -73,32 +73,32 @@ def _applies(weights: set[Node], ops: Iterable[Node]) -> bool:
 
 
 def _before_loss(results: Sequence[Box], weighted: set[Box]) -> set[Box]:
-    """Each prediction: the last result after some weights that keeps its size and meets no data."""
-    ends, last = set(), None
+    """Each prediction: what follows some weights and is next made one number or meets labels."""
+    ends, last, to_come = set(), None, len(weighted)
     for box in results:
+        meets_data = any(x.node.op is None and not x.is_parameter for x in box.sources)
         if box in weighted:
-            last = box
+            last, to_come = box, to_come - 1
+        elif last is not None and (not box.node.shape or (meets_data and not to_come)):
+            ends.add(last)
+            last = None
         elif last is not None:
-            meets_data = any(x.node.op is None and not x.is_parameter for x in box.sources)
-            if not box.node.shape or (meets_data and _leads_to_no_weights(box, weighted)):
-                ends.add(last)
-                last = None
-            else:
-                last = box
+            last = box
     return ends
 
 
-def _leads_to_no_weights(box: Box, weighted: set[Box]) -> bool:
-    return all(other.node.serial < box.node.serial for other in weighted)
-
-
-def _connected(boxes: Sequence[Box]) -> list[list[Box]]:
+def _connected(boxes: Sequence[Box]) -> Iterator[list[Box]]:
     """`boxes` in parts that share no result. Q, K and V stay together through their input."""
-    parts: list[tuple[set[Box], list[Box]]] = []
+    near: dict[Box, set[Box]] = {box: set() for box in boxes}
     for box in boxes:
-        touched = {box, *(x for x in box.sources if x.node.op is not None)}
-        joined = [part for part in parts if part[0] & touched]
-        parts = [part for part in parts if not part[0] & touched]
-        members = sorted([box, *(x for _, xs in joined for x in xs)], key=lambda x: x.node.serial)
-        parts.append((touched.union(*(seen for seen, _ in joined)), members))
-    return [members for _, members in parts]
+        for source in box.sources:
+            if source.node.op is not None:
+                near[box].add(source)
+                near.setdefault(source, set()).add(box)
+    own = set(boxes)
+    for box in boxes:
+        if box in near:
+            part = [box]
+            for reached in part:
+                part += near.pop(reached, ())
+            yield sorted(own.intersection(part), key=lambda x: x.node.serial)

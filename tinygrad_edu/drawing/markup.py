@@ -7,6 +7,7 @@ from typing import NamedTuple
 INK, FAINT, PAPER = "#1c2430", "#5a6472", "#ffffff"
 BACKWARD, BACKWARD_INK, BACKWARD_PAPER, BACKWARD_FRAME = "#d55e00", "#8f3a00", "#fff1e5", "#f3b183"
 FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
+_LONGEST_SPAN = 200
 _SLACK = 8  # characters that a line may run over, to end at a better place
 _BREAKS = {"+": 2, "−": 2, "/": 1, "⊙": 1}
 
@@ -37,6 +38,7 @@ def visible(text: str) -> str:
 
 def span(text: str, colour: str = INK, size: int = FONT_SIZE, bold: bool = False) -> str:
     """The only way for text to enter a label."""
+    text = text if len(text) <= _LONGEST_SPAN else text[:_LONGEST_SPAN] + "…"
     # Graphviz expands \N and its like even in tables, and rejects an empty element.
     safe = html.escape(visible(text)).replace("\\", "\\\\") or " "
     return f'<font color="{colour}" point-size="{size}">{f"<b>{safe}</b>" if bold else safe}</font>'

@@ -8,11 +8,12 @@ from typing import Literal
 from tinygrad_edu.drawing import repeats
 from tinygrad_edu.drawing.blocks import draw_blocks
 from tinygrad_edu.drawing.boxes import Box, Diagram
-from tinygrad_edu.drawing.canvas import Sheet, render
+from tinygrad_edu.drawing.canvas import Sheet
 from tinygrad_edu.drawing.captions import Captions
 from tinygrad_edu.drawing.cards import draw_cards
 from tinygrad_edu.drawing.limits import check_values
 from tinygrad_edu.drawing.readings import Readings
+from tinygrad_edu.drawing.rendering import dpi_for, render
 from tinygrad_edu.drawing.stepper import page
 from tinygrad_edu.equations import Formulas
 from tinygrad_edu.program import all_nodes
@@ -34,8 +35,10 @@ class Picture:
         match path.suffix.lower():
             case ".svg":
                 content = self._svg.encode()
-            case ".png" | ".pdf" as suffix:
-                content = render(self.source, suffix[1:])
+            case ".png":
+                content = render(self.source, "png", dpi=dpi_for(self._svg))
+            case ".pdf":
+                content = render(self.source, "pdf")
             case ".html":
                 content = page(self._svg, self._sheet.spots, self._captions).encode()
             case _:
@@ -92,7 +95,7 @@ def draw(
     if around is not None:
         diagram.narrow(_find(around, diagram), reach)
     captions = Captions(diagram, Readings(formulas.program))
-    if detail == "layers" and ops:
+    if detail == "layers" and any(box.node.op for box in diagram.boxes):
         return Picture(draw_blocks(captions), captions)
     return Picture(draw_cards(captions, symbols=detail == "ops"), captions)
 

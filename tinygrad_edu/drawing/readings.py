@@ -8,6 +8,7 @@ import numpy as np
 
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
+from tinygrad_edu.ops.activations import relu
 from tinygrad_edu.program import Program
 
 VANISHING, EXPLODING = 1e-6, 1e6  # bounds on the norm of a healthy gradient
@@ -76,6 +77,10 @@ class Readings:
             inherited = any(type(x) is Node and self._fault(x) for x in node.inputs)
             origin = "starts here" if self.exact and not inherited else "value"
             found.append(Trouble("nan", f"{fault} {origin}"))
+        value = self.value(node)
+        is_relu = node.op is relu and value is not None and value.size > 1
+        if is_relu and np.count_nonzero(value) < 0.1 * value.size:
+            found.append(Trouble("dead", "dead: over 90% zeros"))
         if (g := self.gradient(node)) is None or not g.size:
             return found
         size = norm(g)
