@@ -1,0 +1,1 @@
+"""From a program of ops to machine code: lower, fuse, schedule, emit."""

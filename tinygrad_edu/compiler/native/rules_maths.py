@@ -1,0 +1,237 @@
+"""Lowering rules for elementwise ops, reductions and losses. NaN and inf fall as in the forwards."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_edu.compiler.native.rule import Operand, Rules, Site
+from tinygrad_edu.compiler.native.values import (
+    BOOL,
+    Unsupported,
+    View,
+    apply,
+    literal,
+    reduce,
+    where,
+)
+from tinygrad_edu.op import Shape
+from tinygrad_edu.ops.shape import broadcast_axes
+
+exp, log, log1p, sqrt = (partial(apply, name) for name in ("exp", "log", "log1p", "sqrt"))
+absolute, maximum, minimum = (partial(apply, name) for name in ("abs", "maximum", "minimum"))
+
+
+def isnan(x: View) -> View:
+    return ~x.equals(x)
+
+
+def isinf(x: View) -> View:
+    return absolute(x).equals(math.inf)
+
+
+def _on_floats(function: Callable[..., View]) -> Callable[..., View]:
+    return lambda site, *operands, **settings: function(*site.floats(*operands), **settings)
+
+
+def _on_numbers(function: Callable[..., View]) -> Callable[..., View]:
+    def rule(site: Site, *operands: Operand) -> View:
+        if site.dtype == BOOL:
+            raise Unsupported
+        return function(*(x.to(site.dtype) for x in operands))
+
+    return rule
+
+
+def _on_bits(function: Callable[..., View]) -> Callable[..., View]:
+    return lambda site, *operands: function(*(x.to(site.dtype) for x in operands))
+
+
+def _comparing(function: Callable[..., View]) -> Callable[..., View]:
+    def rule(site: Site, *operands: Operand) -> View:
+        dtype = np.result_type(*(x.example for x in operands))
+        if dtype.kind == "f" and all(x.dtype.kind in "iu" for x in operands):  # int64 and uint64
+            raise Unsupported
+        return function(*(x.to(dtype) for x in operands))
+
+    return rule
+
+
+def _testing(function: Callable[[View], View]) -> Callable[..., View]:
+    return lambda site, x: function(x.to(x.dtype if x.dtype.kind == "f" else np.float64))
+
+
+def _add(site: Site, x: Operand, y: Operand) -> View:
+    return apply("or" if site.dtype == BOOL else "add", x.to(site.dtype), y.to(site.dtype))
+
+
+def _multiply(site: Site, x: Operand, y: Operand) -> View:
+    return apply("and" if site.dtype == BOOL else "multiply", x.to(site.dtype), y.to(site.dtype))
+
+
+_POWERS: dict[float, Callable[[View], View]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+    -1: lambda x: 1 / x,
+    -2: lambda x: (1 / x) * (1 / x),
+    0.5: sqrt,
+    -0.5: lambda x: 1 / _root(x),
+    -1.5: lambda x: 1 / _root(x) / absolute(x),
+}
+
+
+def _root(x: View) -> View:
+    """x ** 0.5 as C has it, which differs from sqrt at −0 and −inf."""
+    return where(isinf(x), absolute(x), absolute(sqrt(x)))
+
+
+def _power(site: Site, x: Operand, y: Operand) -> View:
+    if y.view is not None or y.example not in _POWERS:
+        raise Unsupported
+    return _POWERS[y.example](*site.floats(x))
+
+
+def _softplus_of_minus(size: View) -> View:
+    return log1p(exp(-size))
+
+
+def _cross_entropy_of_logits(z: View, y: View) -> View:
+    miss = (z > 0).astype(z.dtype) - y
+    return where(miss.equals(0), 0, z) * miss + _softplus_of_minus(absolute(z))
+
+
+def _cross_entropy_of_probabilities(site: Site, *operands: Operand) -> View:
+    p, y = site.floats(*operands)
+    site.refuse_if((p < 0) | (p > 1))
+    hit = log(p + (p.equals(0) & y.equals(0)).astype(p.dtype))
+    return -(y * hit + (1 - y) * log1p(-p * (~y.equals(1)).astype(p.dtype)))
+
+
+def _with_logits(site: Site, z: Operand, y: Operand) -> View:
+    return _cross_entropy_of_logits(*site.floats(z, y))
+
+
+def _reducing(name: str, on_booleans: str) -> Callable[..., View]:
+    def rule(site: Site, x: Operand, axis: Shape, keepdims: bool) -> View:
+        return reduce(on_booleans if site.dtype == BOOL else name, x.to(site.dtype), axis)
+
+    return rule
+
+
+def _sum_to(site: Site, x: Operand, shape: Shape) -> View:
+    return _reducing("add", "or")(site, x, broadcast_axes(shape, x.shape), True)
+
+
+def _mean(x: View, axis: Shape, keepdims: bool = True, ddof: float = 0) -> View:
+    return reduce("add", x, axis) / max(math.prod(x.shape[i] for i in axis) - ddof, 0)
+
+
+def _variance(x: View, axis: Shape, keepdims: bool, ddof: float) -> View:
+    centred = x - _mean(x, axis)
+    return _mean(centred * centred, axis, ddof=ddof)
+
+
+def _varies(site: Site, operand: Operand, axis: Shape, keepdims: bool) -> View:
+    x = operand.to(operand.dtype)
+    return ~reduce("maximum", x, axis).equals(reduce("minimum", x, axis))
+
+
+def below_peak(x: View, axis: Shape) -> tuple[View, View, View]:
+    """`x` less its maximum, that maximum, and the sum of the first's exp, which is at least 1."""
+    peak = reduce("maximum", x, axis)
+    shifted = where(isinf(x), minimum(x, 0), x - peak)
+    return shifted, peak, maximum(reduce("add", exp(shifted), axis), 1)
+
+
+def _softmax(x: View, axis: Shape) -> View:
+    shifted, _, total = below_peak(x, axis)
+    return exp(shifted) / total
+
+
+def log_softmax(x: View, axis: Shape) -> View:
+    shifted, _, total = below_peak(x, axis)
+    return shifted - log(total)
+
+
+def _logsumexp(x: View, axis: Shape, keepdims: bool) -> View:
+    _, peak, total = below_peak(x, axis)
+    return log(total) + peak
+
+
+def _expect(site: Site, x: Operand, truth: bool) -> View:
+    site.refuse_if(~x.to(BOOL) if truth else x.to(BOOL))
+    return literal(True, BOOL)
+
+
+_FLOAT_FUNCTIONS: dict[str, Callable[..., View]] = {
+    **{
+        name: partial(apply, name)
+        for name in ("divide", "sqrt", "exp", "log", "log1p", "tanh", "abs", "floor", "ceil", "rint")
+    },
+    "reciprocal": lambda x: 1 / x,
+    "sign": lambda x: where(x > 0, 1, where(x < 0, -1, absolute(x))),
+    "sigmoid": lambda z: 1 / (exp(-z) + 1),
+    "softplus": lambda z: maximum(z, 0) + _softplus_of_minus(absolute(z)),
+    "leaky_relu": lambda z, slope: where(z > 0, z, z * slope),
+    "mean": _mean,
+    "var": _variance,
+    "std": lambda x, **how: sqrt(_variance(x, **how)),
+    "softmax": _softmax,
+    "log_softmax": log_softmax,
+    "logsumexp": _logsumexp,
+}
+_NUMBER_FUNCTIONS: dict[str, Callable[..., View]] = {
+    "subtract": View.__sub__,
+    "negative": View.__neg__,
+    "square": lambda x: x * x,
+    "relu": lambda z: maximum(z, 0),
+    "maximum": maximum,
+    "minimum": minimum,
+    "at_least": maximum,
+    "at_most": minimum,
+}
+_COMPARISONS: dict[str, Callable[..., Any]] = {
+    "equal": View.equals,
+    "not_equal": lambda x, y: ~x.equals(y),
+    "less": View.__lt__,
+    "greater": View.__gt__,
+    "less_equal": lambda x, y: apply("less_equal", x, y, dtype=BOOL),
+    "greater_equal": lambda x, y: apply("less_equal", y, x, dtype=BOOL),
+}
+
+RULES: Rules = {
+    **{name: _on_floats(function) for name, function in _FLOAT_FUNCTIONS.items()},
+    **{name: _on_numbers(function) for name, function in _NUMBER_FUNCTIONS.items()},
+    **{name: _comparing(function) for name, function in _COMPARISONS.items()},
+    **{
+        f"{family}_{name}": _on_bits(partial(apply, name))
+        for family in ("logical", "bitwise")
+        for name in ("and", "or", "xor")
+    },
+    "logical_not": _on_bits(View.__invert__),
+    "invert": _on_bits(View.__invert__),
+    "isnan": _testing(isnan),
+    "isinf": _testing(isinf),
+    "isfinite": _testing(lambda x: absolute(x) < math.inf),
+    "add": _add,
+    "multiply": _multiply,
+    "power": _power,
+    "keep": lambda site, x, mask: where(mask.to(BOOL), x.to(site.dtype), 0),
+    "where": lambda site, c, x, y: where(c.to(BOOL), x.to(site.dtype), y.to(site.dtype)),
+    "binary_cross_entropy": _cross_entropy_of_probabilities,
+    "binary_cross_entropy_with_logits": _with_logits,
+    "binary_cross_entropy_of_sigmoid": lambda site, p, y, z: _with_logits(site, z, y),
+    "sum": _reducing("add", "or"),
+    "prod": _reducing("multiply", "and"),
+    "max": _reducing("maximum", "or"),
+    "min": _reducing("minimum", "and"),
+    "any": _reducing("or", "or"),
+    "all": _reducing("and", "and"),
+    "sum_to": _sum_to,
+    "varies": _varies,
+    "expect": _expect,
+}

@@ -1,0 +1,61 @@
+"""Python source in the making. A user's objects and text enter it only as named constants."""
+
+from collections.abc import Callable
+from typing import Any
+
+
+class Miss(str):
+    """What a generated function returns when its trace does not hold for this call: the cause."""
+
+
+class Script:
+    """The body of one function, and the constants that it refers to."""
+
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._written: dict[str, str] = {}
+
+    def constant(self, value: Any) -> str:
+        """The name under which the function sees this very object."""
+        if value is None or type(value) is bool:
+            return repr(value)
+        if id(value) not in self._names:
+            self._names[id(value)] = name = f"K{len(self._names)}"
+            self.constants[name] = value
+        return self._names[id(value)]
+
+    def call(self, function: Callable[..., Any], *arguments: str) -> str:
+        return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def let(self, expression: str) -> str:
+        """A variable that holds the value of `expression`, computed here."""
+        if expression.isidentifier():
+            return expression
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{name} = {expression}")
+        return name
+
+    def shared(self, expression: str) -> str:
+        """As `let`, for an expression that need be computed only once."""
+        if expression not in self._written:
+            self._written[expression] = self.let(expression)
+        return self._written[expression]
+
+    def require(self, condition: str, cause: str) -> None:
+        """Makes the function give up unless `condition` holds."""
+        if condition not in self._written:
+            self._written[condition] = "True"
+            self.lines.append(f"if not ({condition}): return {self.constant(Miss(cause))}")
+
+    def attempt(self, cause: str) -> None:
+        """Makes the function give up if any of the lines so far raises."""
+        body = [f"    {line}" for line in self.lines or ["pass"]]
+        self.lines = ["try:", *body, f"except Exception: return {self.constant(Miss(cause))}"]
+
+    def function(self, parameters: str) -> Callable[..., Any]:
+        source = "\n    ".join([f"def generated({parameters}):", *self.lines])
+        exec(compile(source, "<tg.jit>", "exec"), self.constants)
+        function: Callable[..., Any] = self.constants.pop("generated")
+        return function

@@ -1,0 +1,1 @@
+"""From a Python function to a program of ops and its guard: capture, guard, simplify."""
