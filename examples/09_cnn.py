@@ -8,7 +8,7 @@ import zlib
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import command_line, show
+from common import command_line, compiled, show
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 from tqdm import tqdm
@@ -51,14 +51,18 @@ def network(height, width, classes):
         convolution = nn.Conv2d(channels_in, channels_out, kernel_size=3, padding=1)
         return nn.Sequential(convolution, nn.MaxPool2d(2), nn.ReLU())
 
-    return nn.Sequential(
+    model = nn.Sequential(
         block(1, 16),
         block(16, 32),
         nn.Flatten(),
         nn.Linear(32 * (height // 4) * (width // 4), 128),
         nn.ReLU(),
         nn.Linear(128, classes),
-    ).astype(np.float32)
+    )
+    for name, parameter in model.named_parameters():
+        if name.endswith("weight"):
+            nn.init.kaiming_normal_(parameter)
+    return model.astype(np.float32)
 
 
 @tg.no_grad()
@@ -73,6 +77,7 @@ def train(model, training, test, epochs):
     optimizer = tg.optim.AdamW(model.parameters(), lr=0.005)
     scheduler = tg.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader))
 
+    @compiled
     def step(images, labels):
         optimizer.zero_grad()
         loss = nn.functional.cross_entropy(model(images), labels)

@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 
 import matplotlib.pyplot as plt
 import numpy as np
-from common import command_line, show
+from common import command_line, compiled, show
 from tqdm import trange
 
 import tinygrad_edu as tg
@@ -99,6 +99,7 @@ def train(model, training, held_out, steps):
     optimizer = tg.optim.AdamW(model.parameters(), lr=0.005, betas=(0.9, 0.99), weight_decay=0.1)
     schedules = LinearLR(optimizer, 0.01, total_iters=50), CosineAnnealingLR(optimizer, steps)
 
+    @compiled
     def step(inputs, targets):
         optimizer.zero_grad()
         loss = loss_of(model, inputs, targets)

@@ -1,4 +1,8 @@
-"""Optimizers, learning-rate schedules and gradient clipping, with PyTorch's names and defaults."""
+"""Optimizers, learning-rate schedules and gradient clipping, with PyTorch's names and defaults.
+
+Read `algorithms` for the maths, then `optimizer` for groups and saving, and `elementwise` for how
+a rule is run. `bundles` is only about speed.
+"""
 
 from tinygrad_edu.optim import lr_scheduler
 from tinygrad_edu.optim.algorithms import SGD, Adam, AdamW, RMSprop
