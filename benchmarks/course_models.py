@@ -1,6 +1,7 @@
 """The course's networks: columns as examples, float64, full-batch gradient descent."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -29,16 +30,20 @@ class Network:
             A = getattr(library, self.activation)(W @ A + b)
         return parameters[-2] @ A + parameters[-1]
 
-    def eager_step(self, library, tensor):
+    def eager_step(self, library, tensor, compiled=lambda f: f):
         """The same code for both libraries."""
         X, Y, start = self.start()
         X, Y, parameters = tensor(X), tensor(Y), [tensor(p, requires_grad=True) for p in start]
 
         sgd = library.optim.SGD(parameters, lr=self.rate)
 
-        def step():
+        @compiled
+        def forward(X, Y):
             A = library.sigmoid(self.logits(library, parameters, X))
-            cost = library.nn.functional.binary_cross_entropy(A, Y)
+            return library.nn.functional.binary_cross_entropy(A, Y)
+
+        def step():
+            cost = forward(X, Y)
             cost.backward()
             if self.optimizer:
                 sgd.step()
@@ -62,6 +67,18 @@ class Network:
         import torch
 
         step = self.eager_step(torch, torch.tensor)
+        return lambda: step().item()
+
+    def tg_jit(self):
+        import tinygrad_edu as tg
+
+        step = tg.jit(self.eager_step(tg, tg.Tensor))
+        return lambda: step().item()
+
+    def torch_compile(self):
+        import torch
+
+        step = self.eager_step(torch, torch.tensor, torch.compile)
         return lambda: step().item()
 
     def numpy(self):
@@ -98,7 +115,7 @@ class Network:
             Z = self.logits(jax.nn, parameters, X)
             return (jax.nn.softplus(Z) - Y * Z).mean()
 
-        @jax.jit
+        @partial(jax.jit, donate_argnums=0)
         def update(parameters, X, Y):
             value, grads = jax.value_and_grad(cost)(parameters, X, Y)
             return value, jax.tree.map(lambda p, g: p - self.rate * g, parameters, grads)
@@ -141,4 +158,9 @@ WORKLOADS = [
     Network("cats-logistic", (12288, 1), 209, "relu", 0.005),
     Network("cats-deep", (12288, 20, 7, 5, 1), 209, "relu", 0.0075),
     Chain(),
+]
+OTHER_SIZES = [
+    Network("3-7-5-1", (3, 7, 5, 1), 333, "tanh", 0.5),
+    Network("logistic-odd", (5000, 1), 517, "relu", 0.005),
+    Network("deep-odd", (3001, 33, 9, 1), 301, "relu", 0.0075),
 ]

@@ -20,9 +20,14 @@ def _peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
+def modules_of(library):
+    root = library.split("_")[0]
+    return {"tg": ["tinygrad_edu"], "tg_jit": ["tinygrad_edu", "llvmlite"]}.get(library, [root])
+
+
 def measure(workload, library, seconds):
     """The median time of a step, the first step's time, and the loss after a few steps."""
-    __import__({"tg": "tinygrad_edu"}.get(root := library.split("_")[0], root))
+    __import__(modules_of(library)[0])
     imported = _peak_megabytes()
     step = getattr(workload, library)()
     start = time.perf_counter()
@@ -30,7 +35,8 @@ def measure(workload, library, seconds):
     first = time.perf_counter() - start
     start = time.perf_counter()
     losses = [step() for _ in range(CHECKED_STEPS)]
-    batch = math.ceil(0.02 * CHECKED_STEPS / (time.perf_counter() - start))
+    early = time.perf_counter() - start
+    batch = math.ceil(0.02 * CHECKED_STEPS / early)
     times, end = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end or len(times) < 5:
         for _ in range(batch):
@@ -39,6 +45,7 @@ def measure(workload, library, seconds):
     return {
         "seconds": statistics.median(times) / getattr(workload, "ops_per_step", 1),
         "first": first,
+        "startup": first + early - (CHECKED_STEPS + 1) * statistics.median(times),
         "loss": losses[-1],
         "megabytes": _peak_megabytes() - imported,
     }
@@ -74,11 +81,23 @@ def report(workload, results):
         ratios = [
             f"{mine} is {result['seconds'] / results[mine]['seconds']:.2f}× as fast"
             for mine in ours
-            if library not in ours
+            if library not in ours and (mine == "tg" or "tg" not in ours)
         ]
         print(
             f"  {library:14}{duration(result['seconds']):>9}   first {duration(result['first']):>8}"
             f"  {result['megabytes']:5.0f} MB   loss {result['loss']:<11.8g}"
             f"{'' if same else ' DIFFERS'}  {', '.join(ratios)}"
         )
+    if "tg_jit" in results:
+        _report_jit(results)
     return agree
+
+
+def _report_jit(results):
+    jitted = results["tg_jit"]
+    if peers := [library for library in results if library.startswith(("torch", "jax"))]:
+        best = min(peers, key=lambda library: results[library]["seconds"])
+        ratio = results[best]["seconds"] / jitted["seconds"]
+        print(f"  tg_jit is {ratio:.2f}× as fast as the best peer, {best}")
+    if "tg" in results and (saved := results["tg"]["seconds"] - jitted["seconds"]) > 0:
+        print(f"  compiling pays after {math.ceil(jitted['startup'] / saved):,} steps")

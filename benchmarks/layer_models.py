@@ -25,23 +25,24 @@ class Model:
     tolerance = 1e-3
     rate = 1e-3
 
-    def start(self, library, tensor):
+    def start(self, library, tensor, **adam):
         """The model, its optimizer, the inputs and the labels, in tg or PyTorch."""
         model = self.build(library)
         if hasattr(model, "astype"):
             model.astype(np.float32)
         shapes = {name: tuple(p.shape) for name, p in model.named_parameters()}
         model.load_state_dict({name: tensor(initial_weight(name, shapes[name])) for name in shapes})
-        optimizer = library.optim.Adam(model.parameters(), lr=self.rate)
+        optimizer = library.optim.Adam(model.parameters(), lr=self.rate, **adam)
         return model, optimizer, *map(tensor, self.data(np.random.default_rng(0)))
 
-    def eager_step(self, library, tensor):
+    def eager_step(self, library, tensor, compiled=lambda f: f, **adam):
         """A function that does one step and returns the loss as a tensor."""
-        model, optimizer, x, y = self.start(library, tensor)
+        model, optimizer, x, y = self.start(library, tensor, **adam)
+        cost = compiled(lambda x, y: library.nn.functional.cross_entropy(model(x), y))
 
         def step():
             optimizer.zero_grad()
-            loss = library.nn.functional.cross_entropy(model(x), y)
+            loss = cost(x, y)
             loss.backward()
             optimizer.step()
             return loss
@@ -58,6 +59,24 @@ class Model:
         import torch
 
         step = self.eager_step(torch, torch.tensor)
+        return lambda: step().item()
+
+    def tg_jit(self):
+        import tinygrad_edu as tg
+
+        step = tg.jit(self.eager_step(tg, tg.Tensor))
+        return lambda: step().item()
+
+    def torch_fused(self):
+        import torch
+
+        step = self.eager_step(torch, torch.tensor, fused=True)
+        return lambda: step().item()
+
+    def torch_compile(self):
+        import torch
+
+        step = self.eager_step(torch, torch.tensor, torch.compile, fused=True)
         return lambda: step().item()
 
     def jax_jit(self):
@@ -297,4 +316,14 @@ WORKLOADS = [
     MLP("mlp-large", (784, 256, 128, 10), batch=128),
     CNN("cnn", side=28, channels=(1, 8, 16), kernel=5, batch=64),
     Transformer("transformer", blocks=2, width=64, heads=4, tokens=16, batch=32),
+]
+OTHER_SIZES = [
+    MLP("mlp-odd", (50, 37, 23, 7), batch=29),
+    MLP("mlp-short-batch", (784, 256, 128, 10), batch=5),
+    MLP("mlp-deep-thin", (10, *[12] * 20, 3), batch=24),
+    Recurrent("rnn-odd", steps=21, batch=11, inputs=7, hidden=45),
+    MLP("mlp-large-odd", (601, 333, 97, 10), batch=150),
+    MLP("mlp-wide", (1024, 1024, 1024, 10), batch=256),
+    CNN("cnn-odd", side=32, channels=(3, 12, 20), kernel=3, batch=25),
+    Transformer("transformer-odd", blocks=3, width=48, heads=3, tokens=21, batch=13),
 ]

@@ -1,7 +1,7 @@
-"""Times whole training steps beside hand-written NumPy, PyTorch and JAX.
+"""Times whole training steps, plain and under tg.jit, beside NumPy, PyTorch and JAX.
 
 pip install torch==2.13.0 jax
-python benchmarks/run.py [WORKLOAD ...] [--libraries tg torch]
+python benchmarks/run.py [WORKLOAD ...] [--other-sizes] [--libraries tg torch]
 """
 
 import argparse
@@ -13,24 +13,29 @@ import course_models
 import harness
 import layer_models
 
-FAMILIES = [course_models, layer_models]
-WORKLOADS = {workload.name: workload for family in FAMILIES for workload in family.WORKLOADS}
-LIBRARIES = ["tg", "numpy", "torch", "jax_jit"]
+USUAL = course_models.WORKLOADS + layer_models.WORKLOADS
+OTHER_SIZES = course_models.OTHER_SIZES + layer_models.OTHER_SIZES
+WORKLOADS = {workload.name: workload for workload in USUAL + OTHER_SIZES}
+LIBRARIES = ["tg", "tg_jit", "numpy", "torch", "torch_fused", "torch_compile", "jax_jit"]
 
 
 def installed(library):
-    return library.startswith("tg") or importlib.util.find_spec(library.split("_")[0]) is not None
+    return all(map(importlib.util.find_spec, harness.modules_of(library)))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}, import")
+    parser.add_argument(
+        "--other-sizes", action="store_true", help="odd widths, short batches and deep thin nets"
+    )
     parser.add_argument("--libraries", nargs="+", choices=LIBRARIES, default=LIBRARIES)
     parser.add_argument("--seconds", type=float, default=1.0, help="length of each timing")
     parser.add_argument("--rounds", type=int, default=3, help="the best round is reported")
     parser.add_argument("--child", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    names = args.workloads or [*WORKLOADS, "import"]
+    default = [w.name for w in OTHER_SIZES] if args.other_sizes else [w.name for w in USUAL]
+    names = args.workloads or default + ["import"] * (not args.other_sizes)
     if unknown := set(names) - {*WORKLOADS, "import"}:
         parser.error(f"no workload {unknown.pop()!r}; choose from {', '.join(WORKLOADS)}, import")
     if args.child:
