@@ -1,9 +1,12 @@
 """Pictures of a forward pass and its backward pass.
 
-In reading order: `picture` is `draw` itself. `repeats` finds the loops, `boxes` decides what gets
-a box, and `layers` groups the boxes. `readings` and `captions` supply the numbers and words.
-`cards` and `blocks` are the two kinds of picture, written as DOT through `canvas` and `markup`,
-within `limits`. `rendering` makes images of them, and `stepper` the page.
+picture                       `draw` itself, and `limits` on what it takes
+repeats, boxes, layers        the loops, what gets a box, and the boxes of each layer
+readings, troubles            the numbers, and what is wrong with them
+captions, layer_text          the words on a card and on a block
+cards, blocks                 the two kinds of picture
+canvas, markup, rendering     DOT, and images from it
+stepper                       the page that steps through both passes
 """
 
 from tinygrad_edu.drawing.picture import Picture, draw

@@ -117,11 +117,13 @@ class Diagram:
 
     def _made_from(self, leaf: Node) -> list[Node]:
         """The nodes behind a constant such as 1 − Y, if they are all in the graph."""
-        found = []
+        found: list[Node] = []
         for x in leaf.recipe.inputs if leaf.recipe else ():
             if isinstance(x, weakref.ref | Node):
                 x = x if isinstance(x, Node) else x()
-                behind = [x] if x in self._nodes else x and self._made_from(x)
+                if x is None:
+                    return []
+                behind = [x] if x in self._nodes else self._made_from(x)
                 if not behind:
                     return []
                 found += behind
@@ -154,7 +156,6 @@ class Diagram:
 
     def _gather(self) -> dict[Node, Box]:
         """Ops share a box with their twins, and leaves with those that twins use in that slot."""
-        typical = {x for twin, _ in self.places.values() for x in (twin, *twin.inputs)}
         boxes: dict[object, Box] = {}
         box_of = {}
         for node in self.operands:
@@ -162,7 +163,7 @@ class Diagram:
             twin = self.places[user].twin if user in self.places else node
             box = box_of[node] = boxes.setdefault((twin, slot, node.requires_grad), Box(node))
             box.members.append(node)
-            if node in typical and box.node not in typical:
+            if user is twin:
                 box.node = node
         return box_of
 

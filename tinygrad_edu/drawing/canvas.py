@@ -14,6 +14,7 @@ from tinygrad_edu.drawing.markup import (
     KINDS,
     cell,
     span,
+    stacked,
     table,
 )
 from tinygrad_edu.drawing.repeats import Repeat
@@ -76,7 +77,7 @@ class Canvas:
             self._cluster(path[:-1])
             title = self._captions.group(path[-1])
             if isinstance(path[-1], Repeat):
-                label = span(title, size=22, bold=True) + span("   formulas of the 2nd", FAINT, 12)
+                label = span(title, size=22, bold=True) + span("   formulas of round 2", FAINT, 12)
                 style = {"style": "rounded,dashed", "pencolor": INK, "labeljust": "r"}
             else:
                 label = span(title, FAINT, 13, bold=True)
@@ -92,21 +93,18 @@ class Canvas:
     def _legend(self) -> str:
         kinds = {self._captions.kind(box.node) for box in self._captions.diagram.boxes}
         cells = [
-            cell(span(kind, ink, 12), bgcolor=paper, style="rounded", cellpadding=4)
+            cell(span(kind, ink, 13), bgcolor=paper, style="rounded", cellpadding=4)
             for kind, (paper, ink) in KINDS.items()
             if kind in kinds
         ]
         cost = self._captions.diagram.cost
         name = self._captions.formulas.name(cost)
         name = name if cost.shape.count(1) == len(cost.shape) else f"sum({name})"
-        cells.append(cell(span("  → forward", INK, 12)))
+        cells.append(cell(span("  → forward", INK, 13)))
         if cost.requires_grad:
-            meaning = f"  ← backward: dx is ∂{name}/∂x, as in x.grad"
-            cells.append(cell(span(meaning, BACKWARD_INK, 12)))
+            cells.append(cell(span(f"  ← backward: dx stands for ∂{name}/∂x", BACKWARD_INK, 13)))
         rows = [cell(table(["".join(cells)], cellspacing=4), align="left")]
-        if not self._captions.readings.exact:
-            note = " backward() has released the arrays: these numbers are what tensors hold now."
-            rows.append(cell(span(note, FAINT, 12), align="left"))
+        rows += stacked(span(f" {note}", FAINT, 13) for note in self._captions.notes())
         return table(rows)
 
 

@@ -4,25 +4,29 @@ import re
 from collections.abc import Iterable, Sequence
 
 from tinygrad_edu.drawing.boxes import Box, Diagram
-from tinygrad_edu.drawing.markup import TROUBLES, cell, panel, span
-from tinygrad_edu.drawing.readings import Readings, Trouble, norm, number, trend
+from tinygrad_edu.drawing.readings import Readings, number, trend
 from tinygrad_edu.drawing.repeats import Repeat
+from tinygrad_edu.drawing.troubles import Trouble, Troubles
 from tinygrad_edu.graph import Node, Scope
 
-_LONG_NAME = 8
 _ALONE = r"(?<![A-Za-z0-9_.]){}(?![A-Za-z0-9_.])"  # not \w, which matches ᵀ and ²
 
 
-def _from_to(first: str, last: str) -> str:
+def from_to(first: str, last: str) -> str:
+    """W1 … W9 for short names, and blocks.{0…11}.weight for dotted ones."""
+    starts, ends = re.split(r"(\d+)", first), re.split(r"(\d+)", last)
+    if re.search(r"\.\D", first) and starts[::2] == ends[::2]:
+        return "".join(a if a == b else f"{{{a}…{b}}}" for a, b in zip(starts, ends, strict=True))
     return first if first == last else f"{first} … {last}"
 
 
 class Captions:
     """Describes boxes. One that stands for several values is described from first to last."""
 
-    def __init__(self, diagram: Diagram, readings: Readings) -> None:
-        self.diagram, self.readings = diagram, readings
-        self.formulas = diagram.formulas
+    def __init__(self, diagram: Diagram) -> None:
+        self.diagram, self.formulas = diagram, diagram.formulas
+        self.readings = Readings(diagram.formulas)
+        self.troubles = Troubles(diagram, self.readings)
 
     def kind(self, node: Node) -> str:
         if node.op is None:
@@ -30,54 +34,54 @@ class Captions:
         cost = self.diagram.cost
         return "cost" if node in (cost, self.diagram.places[cost].twin) else "result"
 
-    def name(self, box: Box, prefix: str = "") -> str:
-        first, last = (prefix + self.formulas.name(box.members[i]) for i in (0, -1))
-        starts, ends = re.split(r"(\d+)", first), re.split(r"(\d+)", last)
-        if len(first) > _LONG_NAME and starts[::2] == ends[::2]:  # blocks.{0…11}.weight
-            return "".join(
-                a if a == b else f"{{{a}…{b}}}" for a, b in zip(starts, ends, strict=True)
-            )
-        return _from_to(first, last)
+    def name(self, box: Box, prefix: str = "", inside: Scope | None = None) -> str:
+        """A parameter's name is shortened by the path of the module that it is drawn `inside`."""
+        path = self.formulas.module_path(inside)
+        is_member = path and self.formulas.name(box.node).startswith(f"{path}.")
+        known = path.count(".") + 1 if is_member else 0
+        ends = (self.formulas.name(box.members[i]).split(".", known)[-1] for i in (0, -1))
+        return from_to(*(prefix + name for name in ends))
 
     def shape(self, box: Box) -> str:
         """The shape, or for a single number its value."""
         ends = box.members[0], box.members[-1]
         values = [self.readings.value(node) for node in ends]
         if all(value is not None and not value.shape for value in values):
-            return "= " + _from_to(*(number(value.item()) for value in values))
-        return _from_to(*(str(node.shape) for node in ends))
+            return "= " + from_to(*(number(value.item()) for value in values))
+        return from_to(*(str(node.shape) for node in ends))
 
-    def gradient(self, box: Box) -> str:
+    def gradient(self, box: Box, inside: Scope | None = None) -> str:
         """The gradient of a single number, or else the gradient's norm."""
-        grads = [g for node in box.members if (g := self.readings.gradient(node)) is not None]
-        if len(grads) < len(box.members):
+        if any(node not in self.readings.sizes for node in box.members):
             return ""
-        name = self.name(box, "d")
-        if all(g.size == 1 for g in grads):
-            return f"{name} = {_from_to(number(grads[0].item()), number(grads[-1].item()))}"
-        if len(grads) > 1:
-            sizes = [norm(g) for g in grads]
-            return f"norm {number(sizes[0], 2)} {trend(sizes)} {number(sizes[-1], 2)}"
-        return f"‖{name}‖ = {number(norm(grads[0]), 3)}"
+        name, sizes = self.name(box, "d", inside), [self.readings.sizes[x] for x in box.members]
+        if all(set(node.shape) <= {1} for node in box.members):
+            ends = (self.readings.gradient(box.members[i]).item() for i in (0, -1))
+            return f"{name} = {from_to(*map(number, ends))}"
+        if len(sizes) == 1:
+            return f"‖{name}‖ = {number(sizes[0], 3)}"
+        name = re.sub(r"\d+ … .*", "", name)  # dW1 … dW9 has no room here, and dW will do
+        return f"‖{name}‖ = {number(sizes[0], 2)} {trend(sizes)} {number(sizes[-1], 2)}"
 
-    def troubles(self, boxes: Sequence[Box]) -> list[Trouble]:
-        """What is wrong in `boxes`, and in how many rounds if they are folded."""
+    def badges(self, boxes: Sequence[Box]) -> list[Trouble]:
+        """What is wrong in `boxes`, and where, if they stand for several values."""
         victims: dict[Trouble, list[Node]] = {}
         for box in boxes:
             found: dict[Trouble, list[Node]] = {}
             for node in box.members:
-                for trouble in self.readings.troubles(node):
+                for trouble in self.troubles.of_value(node) + self.troubles.of_gradient(node):
                     found.setdefault(trouble, []).append(node)
-            for trouble, nodes in found.items():
-                victims[trouble] = max(victims.get(trouble, []), nodes, key=len)
-        return [self._located(trouble, nodes) for trouble, nodes in victims.items()]
+            victims = found | victims
+        return [
+            Trouble(kind, text + self._where(nodes, named=len(boxes) > 1 and kind == "origin"))
+            for (kind, text), nodes in victims.items()
+        ]
 
-    def _located(self, trouble: Trouble, nodes: Sequence[Node]) -> Trouble:
+    def _where(self, nodes: Sequence[Node], named: bool) -> str:
         total = len(self.diagram.box_of[nodes[0]].members)
-        if total == 1:
-            return trouble
-        where = self.formulas.name(nodes[0]) if len(nodes) == 1 else f"{len(nodes)} of {total}"
-        return trouble._replace(text=f"{trouble.text} ({where})")
+        if len(nodes) > 1:
+            return f" ({len(nodes)} of {total})"
+        return f" ({self.formulas.name(nodes[0])})" if named or total > 1 else ""
 
     def group(self, group: Scope | Repeat) -> str:
         if isinstance(group, Repeat):
@@ -85,6 +89,21 @@ class Captions:
         outer = self.formulas.module_path(group.parent)  # the enclosing group shows that part
         path = self.formulas.module_path(group).removeprefix(f"{outer}.")
         return f"{path}: {group.kind}" if path else group.kind
+
+    def notes(self) -> list[str]:
+        """How to read the numbers."""
+        formulas, notes = self.formulas, []
+        if formulas.m:
+            m, count = formulas.m
+            notes.append(f"{m} = {count} examples.")
+            scaled = [x for x in self.diagram.box_of if formulas.scale(x) > 1]
+            if scaled:
+                names = from_to(*(f"d{formulas.name(scaled[i])}" for i in (0, -1)))
+                verb = "is" if len(scaled) == 1 else "are"
+                notes[0] += f" {names} {verb} per example: {m} times as large as .grad."
+        if not self.readings.exact:
+            notes.append("backward() has released the arrays: these are the numbers still held.")
+        return notes
 
     def mentioned(self, text: str, nodes: Iterable[Node], prefix: str = "") -> list[Node]:
         """Those of `nodes` whose names, after `prefix`, are on the right of the equation `text`."""
@@ -95,8 +114,3 @@ class Captions:
             if name in right and (match := re.search(_ALONE.format(re.escape(name)), right)):
                 places[node] = match.start()
         return sorted(places, key=places.__getitem__)
-
-
-def badge(trouble: Trouble) -> str:
-    paper, ink = TROUBLES[trouble.kind]
-    return cell(panel([cell(span(trouble.text, ink, 13, bold=True))], paper, 3))

@@ -5,7 +5,7 @@ from collections import Counter
 
 from tinygrad_edu.drawing.boxes import Box, Link
 from tinygrad_edu.drawing.canvas import Canvas, Sheet, Spot
-from tinygrad_edu.drawing.captions import Captions, badge
+from tinygrad_edu.drawing.captions import Captions
 from tinygrad_edu.drawing.limits import check_boxes, check_edges
 from tinygrad_edu.drawing.markup import (
     BACKWARD,
@@ -15,6 +15,7 @@ from tinygrad_edu.drawing.markup import (
     INK,
     KINDS,
     PAPER,
+    badge,
     cell,
     panel,
     span,
@@ -114,5 +115,5 @@ def _card(captions: Captions, box: Box) -> str:
     backward += [span(size, BACKWARD_INK, 13, bold=True)] if size else []
     if backward:
         rows.append(cell(panel(stacked(backward), BACKWARD_PAPER), id=f"{box.id}-back"))
-    rows += map(badge, captions.troubles([box]))
+    rows += [badge(*trouble) for trouble in captions.badges([box])]
     return table(rows, bgcolor=paper, style="rounded", cellspacing=3)

@@ -1,6 +1,7 @@
 """Refusing, before the slow work starts, a graph that is too large to draw."""
 
 MAX_VALUES = 100_000
+MAX_OPS = 10_000  # once repeats are folded
 MAX_BOXES = 500
 MAX_EDGE_LENGTH = 6000  # Graphviz's time grows with the columns that edges cross, summed
 
@@ -11,6 +12,11 @@ def check_values(count: int) -> None:
             f"This graph has {count:,} values, and draw takes at most {MAX_VALUES:,}. Draw a "
             "shorter run of the same code, or .detach() the state where the picture should begin."
         )
+
+
+def check_ops(count: int) -> None:
+    if count > MAX_OPS:
+        raise _refusal(f"{count:,} ops that do not fold, and the limit is {MAX_OPS:,}")
 
 
 def check_boxes(count: int) -> None:

@@ -9,7 +9,7 @@ BACKWARD, BACKWARD_INK, BACKWARD_PAPER, BACKWARD_FRAME = "#d55e00", "#8f3a00", "
 FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
 _LONGEST_SPAN = 200
 _SLACK = 8  # characters that a line may run over, to end at a better place
-_BREAKS = {"+": 2, "−": 2, "/": 1, "⊙": 1}
+_BREAKS = {"+": 2, "−": 2, "=": 3, "/": 1, "⊙": 1, "←": 1}
 
 
 class Colours(NamedTuple):
@@ -25,7 +25,8 @@ KINDS = {
     "cost": Colours("#0b4f86", PAPER),
 }
 TROUBLES = {
-    "nan": Colours("#c8102e", PAPER),
+    "origin": Colours("#c8102e", PAPER),
+    "spread": Colours("#ffd9de", "#a00c24"),
     "dead": Colours("#000000", PAPER),
     "extreme": Colours("#6a3fc8", PAPER),
 }
@@ -46,7 +47,7 @@ def span(text: str, colour: str = INK, size: int = FONT_SIZE, bold: bool = False
 
 def wrapped(formula: str, width: int, most: int = 5) -> list[str]:
     """`formula` in at most `most` lines of about `width`, broken between terms."""
-    lines = []
+    lines: list[str] = []
     while len(formula) > width + _SLACK and (cut := _best_break(formula, width)):
         if len(lines) == most - 1:
             formula = formula[:cut] + " …"
@@ -58,7 +59,8 @@ def wrapped(formula: str, width: int, most: int = 5) -> list[str]:
 
 def _best_break(formula: str, width: int) -> int:
     """The space that is in fewest brackets and before a sign, or 0 if there is none to use."""
-    depth, breaks = 0, []
+    depth = 0
+    breaks: list[tuple[int, int]] = []
     for at, c in enumerate(formula[:-_SLACK]):
         if breaks and at >= width + _SLACK:
             break
@@ -89,6 +91,12 @@ def panel(rows: Iterable[str], colour: str, padding: int = PADDING, **attributes
     """`rows` on a rounded patch of colour."""
     inner = cell(table(rows), cellpadding=padding, **attributes)
     return table([inner], bgcolor=colour, style="rounded")
+
+
+def badge(kind: str, text: str) -> str:
+    """A row that names some trouble."""
+    paper, ink = TROUBLES[kind]
+    return cell(panel([cell(span(text, ink, 13, bold=True))], paper, 3))
 
 
 def _attributes(attributes: dict[str, object]) -> str:

@@ -11,8 +11,7 @@ from tinygrad_edu.drawing.boxes import Box, Diagram
 from tinygrad_edu.drawing.canvas import Sheet
 from tinygrad_edu.drawing.captions import Captions
 from tinygrad_edu.drawing.cards import draw_cards
-from tinygrad_edu.drawing.limits import check_values
-from tinygrad_edu.drawing.readings import Readings
+from tinygrad_edu.drawing.limits import check_ops, check_values
 from tinygrad_edu.drawing.rendering import dpi_for, render
 from tinygrad_edu.drawing.stepper import page
 from tinygrad_edu.equations import Formulas
@@ -64,16 +63,18 @@ def draw(
     cost: Tensor,
     detail: Literal["ops", "equations", "layers"] | None = None,
     *,
+    per_example: bool = True,
     fold: bool = True,
     around: Tensor | str | None = None,
     reach: int = 2,
 ) -> Picture:
     """A picture of the forward and backward passes of `cost`, before or after `backward()`.
 
-    detail  a box for each of the "ops", "equations" or "layers". The default is "equations", or
-            "ops" for a small graph of single numbers.
-    fold    draws a loop once, marked with its count
-    around  shows only what lies within `reach` boxes of this tensor or name, unfolded
+    detail       a box for each of the "ops", "equations" or "layers". The default is
+                 "equations", or "ops" for a small graph of single numbers.
+    per_example  as in `explain`: where the cost is a mean over m examples, dZ is m times `Z.grad`
+    fold         draws a loop once, marked with its count
+    around       shows only what lies within `reach` boxes of this tensor or name, unfolded
     """
     if not isinstance(cost, Tensor):
         raise TypeError(
@@ -85,19 +86,20 @@ def draw(
     nodes = all_nodes(cost._node or cost._new_leaf())
     check_values(len(nodes))
     ops = [node for node in nodes if node.op is not None]
-    if detail is None:
-        tiny = len(ops) <= _FEW_OPS and not any(node.shape for node in nodes)
-        detail = "ops" if tiny else "equations"
-
-    formulas = Formulas(cost)
+    scalars = not any(node.shape for node in nodes)
+    detail = detail or ("ops" if scalars and len(ops) <= _FEW_OPS else "equations")
     places = repeats.folded(ops) if fold and around is None else repeats.unfolded(ops)
+    if around is None:
+        check_ops(len({place.twin for place in places.values()}))
+
+    formulas = Formulas(cost, per_example)
     diagram = Diagram(formulas, places, every_op=detail == "ops")
     if around is not None:
         diagram.narrow(_find(around, diagram), reach)
-    captions = Captions(diagram, Readings(formulas.program))
+    captions = Captions(diagram)
     if detail == "layers" and any(box.node.op for box in diagram.boxes):
         return Picture(draw_blocks(captions), captions)
-    return Picture(draw_cards(captions, symbols=detail == "ops"), captions)
+    return Picture(draw_cards(captions, symbols=detail == "ops" and scalars), captions)
 
 
 def _find(wanted: Tensor | str, diagram: Diagram) -> list[Box]:

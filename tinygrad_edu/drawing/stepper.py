@@ -74,7 +74,7 @@ def _corner(array: Array) -> dict[str, Any]:
 def _steps(
     spots: Mapping[Box, Spot], captions: Captions, tiles: _Tiles
 ) -> Iterator[dict[str, Any]]:
-    diagram, formulas = captions.diagram, captions.formulas
+    diagram, formulas, troubles = captions.diagram, captions.formulas, captions.troubles
     nodes = [node for node, box in diagram.box_of.items() if box in spots]
     if len(nodes) > MOST_VALUES:
         nodes = [
@@ -94,9 +94,7 @@ def _steps(
             "lit": spots[box].backward if backward else spots[box].forward,
             "operands": operands,
             "result": result,
-            "troubles": [
-                x for x in captions.readings.troubles(node) if ("gradient" in x.text) == backward
-            ],
+            "troubles": (troubles.of_gradient if backward else troubles.of_value)(node),
         }
 
     for node in nodes:
