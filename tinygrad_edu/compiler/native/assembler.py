@@ -46,7 +46,11 @@ class Assembler:
         return Vector(self, f"splat ({element_type(dtype)} {text})", dtype, lanes)
 
     def loop(
-        self, start: Any, stop: Any, body: Callable[[Any, list[Vector]], list[Vector]], carried: list[Vector]
+        self,
+        start: Any,
+        stop: Any,
+        body: Callable[[Any, list[Vector]], list[Vector]],
+        carried: list[Vector],
     ) -> list[Vector]:
         """`for i in range(start, stop): carried = body(i, carried)`, for at least one `i`."""
         if (start, stop) == (0, 1):

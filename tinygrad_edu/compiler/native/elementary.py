@@ -142,5 +142,7 @@ def identity(combine: str, dtype: np.dtype[Any]) -> Any:
         return int(combine in ("multiply", "and"))
     if dtype.kind == "b":
         return combine == "minimum"
-    low, high = (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    low, high = (
+        (-math.inf, math.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
     return low if combine == "maximum" else high

@@ -79,7 +79,9 @@ class Emitter:
     def _kept(self, axis: int, starts: Starts) -> list[Vector]:
         kernel = self.kernel
         if axis == len(self.kept):
-            points = self._points({a: min(kernel.span(a), kernel.loops[a].length) for a in self.kept})
+            points = self._points(
+                {a: min(kernel.span(a), kernel.loops[a].length) for a in self.kept}
+            )
             if kernel.body[-1].name == "reduce":
                 return self._reduce(starts, points)
             return self._map(starts, points)
@@ -112,7 +114,9 @@ class Emitter:
         ranges = {a: range(0, n, lanes if a == vector else 1) for a, n in lengths.items()}
         # The longer side goes outside: its loads are used up at once, the other's are held.
         axes = sorted(ranges, key=lambda axis: -len(ranges[axis]))
-        places = [dict(zip(axes, x, strict=True)) for x in itertools.product(*map(ranges.get, axes))]  # type: ignore[arg-type]
+        places = [
+            dict(zip(axes, x, strict=True)) for x in itertools.product(*map(ranges.get, axes))
+        ]  # type: ignore[arg-type]
         return [Point(x, min(lanes, lengths.get(vector, lanes) - x.get(vector, 0))) for x in places]
 
     # Bodies
@@ -132,7 +136,9 @@ class Emitter:
     def _line(self, line: Line, values: dict[int, Vector], starts: Starts, point: Point) -> Vector:
         dtype, args = np.dtype(line.dtype), [values[i] for i in line.args]
         if line.name == "literal":
-            return self.code.constant(np.frombuffer(line.detail, dtype)[0], dtype, self.kernel.lanes)
+            return self.code.constant(
+                np.frombuffer(line.detail, dtype)[0], dtype, self.kernel.lanes
+            )
         if line.name == "load":
             return self._load(line, starts, point, *args)
         if line.name in WRITES:
@@ -156,7 +162,11 @@ class Emitter:
                 values = self._evaluate(kernel.body[:-1], starts, point)
                 terms = [values[arg] for arg in last.args]
                 new = multiply_add(*terms, sums[i]) if terms[1:] else combine(*terms, sums[i])  # type: ignore[call-arg]
-                sums[i] = self._mask(inner.valid).choose(new, sums[i]) if inner.valid < kernel.lanes else new
+                sums[i] = (
+                    self._mask(inner.valid).choose(new, sums[i])
+                    if inner.valid < kernel.lanes
+                    else new
+                )
             return sums
 
         def descend(axis: int, starts: Starts, lengths: Any, sums: list[Vector]) -> list[Vector]:
@@ -201,23 +211,33 @@ class Emitter:
 
     def _moved(self, address: str, dtype: Any, offset: Any) -> str:
         kind = element_type(np.dtype(dtype), in_memory=True)
-        return self.code.value(f"getelementptr {kind}, ptr {address}, i64 {offset}") if offset else address
+        return (
+            self.code.value(f"getelementptr {kind}, ptr {address}, i64 {offset}")
+            if offset
+            else address
+        )
 
-    def _address(self, line: Line, starts: Starts, point: Point, index: Vector | None = None) -> str:
+    def _address(
+        self, line: Line, starts: Starts, point: Point, index: Vector | None = None
+    ) -> str:
         address, strides = self.pointers[line.detail], self.kernel.strides[line.detail]
         for axis, start in sorted(starts.items()):
             if start and strides[axis]:
                 step = self.code.value(f"mul nsw i64 {start}, {strides[axis]}")
                 address = self._moved(address, line.dtype, step)
         if index is not None:
-            address = self._moved(address, line.dtype, self.code.value(f"extractelement {index}, i32 0"))
+            address = self._moved(
+                address, line.dtype, self.code.value(f"extractelement {index}, i32 0")
+            )
         return self._moved(address, line.dtype, self._offset(line, point))
 
     def _mask(self, valid: int) -> Vector:
         bits = ", ".join(f"i1 {int(lane < valid)}" for lane in range(self.kernel.lanes))
         return Vector(self.code, f"<{bits}>", np.dtype(bool), self.kernel.lanes)
 
-    def _load(self, line: Line, starts: Starts, point: Point, index: Vector | None = None) -> Vector:
+    def _load(
+        self, line: Line, starts: Starts, point: Point, index: Vector | None = None
+    ) -> Vector:
         kernel, dtype = self.kernel, np.dtype("B" if line.dtype == "?" else line.dtype)
         strides = kernel.strides[line.detail]
         stride, x = strides[kernel.vector], Vector(self.code, "poison", dtype, kernel.lanes)
@@ -225,14 +245,21 @@ class Emitter:
         if stride not in (0, 1) and across and index is None and not self.reduced:
             x = self._load_transposed(line, starts, point, across[0], x)
         else:
-            x = self._load_strided(self._address(line, starts, point, index), stride, point.valid, x)
+            x = self._load_strided(
+                self._address(line, starts, point, index), stride, point.valid, x
+            )
         return cast(x, np.dtype(bool)) if line.dtype == "?" else x
 
     def _load_strided(self, address: str, stride: int, valid: int, x: Vector) -> Vector:
         if stride == 1 and valid == x.lanes:
             return x.then(f"load {x.type}, ptr {address}, align 1")
         if stride == 1:
-            arguments = ("ptr", address), ("i32", 1), _typed(self._mask(valid)), (x.type, "zeroinitializer")
+            arguments = (
+                ("ptr", address),
+                ("i32", 1),
+                _typed(self._mask(valid)),
+                (x.type, "zeroinitializer"),
+            )
             return x.then(self.code.intrinsic(f"masked.load.{x.suffix}.p0", x.type, *arguments))
         kind = element_type(x.dtype)
         x = x.like("zeroinitializer") if stride else x
@@ -242,9 +269,14 @@ class Emitter:
             x = x.then(f"insertelement {x}, {kind} {element}, i32 {lane}")
         return x if stride else x.shuffle(None, [0] * x.lanes)
 
-    def _load_transposed(self, line: Line, starts: Starts, point: Point, axis: int, x: Vector) -> Vector:
+    def _load_transposed(
+        self, line: Line, starts: Starts, point: Point, axis: int, x: Vector
+    ) -> Vector:
         """Loads a short row for each lane, and deals the rows' elements out to the tile's points."""
-        width, stride = self.kernel.loops[axis].tile, self.kernel.strides[line.detail][self.kernel.vector]
+        width, stride = (
+            self.kernel.loops[axis].tile,
+            self.kernel.strides[line.detail][self.kernel.vector],
+        )
         corner = self._address(line, starts, Point(point.offsets | {axis: 0}, point.valid))
         row = Vector(self.code, "zeroinitializer", x.dtype, width)
         rows = [
@@ -254,7 +286,9 @@ class Emitter:
             for lane in range(x.lanes)
         ]
         while rows[0].lanes < x.lanes:
-            rows = [a.shuffle(b, range(2 * a.lanes)) for a, b in zip(rows[::2], rows[1::2], strict=True)]
+            rows = [
+                a.shuffle(b, range(2 * a.lanes)) for a, b in zip(rows[::2], rows[1::2], strict=True)
+            ]
         for bit in range(width.bit_length() - 1):
             rows = unzipped(rows)[point.offsets[axis] >> bit & 1]
         return rows[0]

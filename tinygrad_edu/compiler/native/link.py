@@ -75,7 +75,11 @@ class Executable:
     def _output(self, step: Step) -> Access:
         """Gives it an array, and has its value computed straight into that if it can be."""
         view, script = self.lowered.views[step], self._script
-        target = dense(view.shape, view.dtype, order_of(self.program.layouts.get(step) or dense(view.shape, view.dtype).strides))
+        target = dense(
+            view.shape,
+            view.dtype,
+            order_of(self.program.layouts.get(step) or dense(view.shape, view.dtype).strides),
+        )
         target.buffer.role = step
         self._names[target.buffer] = script.let(Output(view.shape, target).expression(script))
         strides: Any = target.strides
@@ -146,7 +150,10 @@ class Executable:
             offset = self._byte_offset(access)
             return script.constant(np.ndarray(shape, buffer.dtype, self._scratch, offset, strides))
         name, step = self._name(buffer), buffer.role
-        if type(step) is Step and (shape, strides) == (np.shape(step.value), self.program.strides.get(step)):
+        if type(step) is Step and (shape, strides) == (
+            np.shape(step.value),
+            self.program.strides.get(step),
+        ):
             return name
         return script.call(as_strided, name, repr(shape), repr(strides))
 
@@ -184,4 +191,8 @@ def _unviewed(view: View, strides: Any) -> tuple[int, ...] | None:
                 return None
             result[row.index(1)] = int(stride)
     moving = [n > 1 for n in view.base.shape]
-    return tuple(result) if moving == list(map(bool, result)) and view.size == np.prod(view.base.shape) else None
+    return (
+        tuple(result)
+        if moving == list(map(bool, result)) and view.size == np.prod(view.base.shape)
+        else None
+    )

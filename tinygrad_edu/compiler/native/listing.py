@@ -33,13 +33,19 @@ def listing(
     lines = ["inputs", *(f"  {names[step]}: {_type(step)}" for step in program.inputs), "ops"]
     for step in ops:
         assert step.op is not None
-        settings = [f"{key}={step.settings[key]}" for key in ("axis", "axes") if key in step.settings]
+        settings = [
+            f"{key}={step.settings[key]}" for key in ("axis", "axes") if key in step.settings
+        ]
         operands = ", ".join([*map(spelt, step.inputs), *settings])
         lines.append(f"  {names[step]} = {step.op.name}({operands}): {_type(step)}")
     lines += [f"outputs {', '.join(map(spelt, program.outputs))}", "schedule"]
     for task in tasks:
         values = task.computes if isinstance(task, Nest) else [task.value] * bool(task.value)
-        steps = {lowered.origin[x]: None for x in sorted(values, key=lambda x: x.serial) if x in lowered.origin}  # type: ignore[union-attr]
+        steps = {
+            lowered.origin[x]: None
+            for x in sorted(values, key=lambda x: x.serial)
+            if x in lowered.origin
+        }  # type: ignore[union-attr]
         work = ", ".join(f"{names[x]} {x.op.name}" for x in steps if x.op) or "a copy"
         if isinstance(task, Nest):
             loops = "×".join(map(str, task.shape)) or "1"

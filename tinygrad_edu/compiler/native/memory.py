@@ -18,7 +18,9 @@ _LINE = 64
 
 
 def _buffers(task: Nest | Call) -> list[Buffer]:
-    accesses = task.accesses if isinstance(task, Nest) else [*(x for _, x in task.operands), task.result]
+    accesses = (
+        task.accesses if isinstance(task, Nest) else [*(x for _, x in task.operands), task.result]
+    )
     return [x.buffer for x in accesses if x.buffer.role is None]
 
 

@@ -107,7 +107,9 @@ def _concatenate(site: Site, *parts: Operand, axis: int, stacks: bool = False) -
     return out
 
 
-def contract(factors: Sequence[View], terms: Sequence[Sequence[Any]], result: Sequence[Any]) -> View:
+def contract(
+    factors: Sequence[View], terms: Sequence[Sequence[Any]], result: Sequence[Any]
+) -> View:
     """As einsum, for one or two factors. A term is a label for each axis."""
     lengths: dict[Any, int] = {}
     for x, term in zip(factors, terms, strict=True):
@@ -116,7 +118,12 @@ def contract(factors: Sequence[View], terms: Sequence[Sequence[Any]], result: Se
         raise Unsupported
     labels = [*result, *(c for c in lengths if c not in result)]
     spread = [
-        x.along([(lengths[c], {i: 1 for i, d in enumerate(term) if d == c and x.shape[i] > 1}) for c in labels])
+        x.along(
+            [
+                (lengths[c], {i: 1 for i, d in enumerate(term) if d == c and x.shape[i] > 1})
+                for c in labels
+            ]
+        )
         for x, term in zip(factors, terms, strict=True)
     ]
     if len(spread) == 1:
@@ -145,7 +152,9 @@ def _same_elements(site: Site, x: Operand, **settings: Any) -> View:
 
 def positions(shape: Shape, axis: int) -> View:
     """0, 1, 2, ... along `axis`, to broadcast against `shape`."""
-    return constant(np.arange(shape[axis], dtype=np.int32))[(slice(None), *[None] * (len(shape) - axis - 1))]
+    return constant(np.arange(shape[axis], dtype=np.int32))[
+        (slice(None), *[None] * (len(shape) - axis - 1))
+    ]
 
 
 def first_position(x: View, peak: View, axis: int) -> View:
@@ -167,7 +176,9 @@ RULES: Rules = {
     **dict.fromkeys(["copy", "detach", "astype", "reshape"], _same_elements),
     "transpose": lambda site, x, axes: x.to(site.dtype).transpose(axes),
     "broadcast_to": lambda site, x, shape: x.to(site.dtype).broadcast(site.shape),
-    "full_like": lambda site, x, fill_value, dtype: literal(fill_value, site.dtype).broadcast(site.shape),
+    "full_like": lambda site, x, fill_value, dtype: literal(fill_value, site.dtype).broadcast(
+        site.shape
+    ),
     "index": _index,
     "scatter_add": _scatter_add,
     "put": _put,

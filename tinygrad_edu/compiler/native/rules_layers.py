@@ -10,7 +10,14 @@ from tinygrad_edu.compiler.native.rules_arrays import (
     positions,
     take,
 )
-from tinygrad_edu.compiler.native.rules_maths import absolute, below_peak, exp, log, maximum, minimum
+from tinygrad_edu.compiler.native.rules_maths import (
+    absolute,
+    below_peak,
+    exp,
+    log,
+    maximum,
+    minimum,
+)
 from tinygrad_edu.compiler.native.values import (
     View,
     apply,
@@ -160,7 +167,9 @@ def _conv_input_grad(
     write(spread[(_ALL, _ALL, *(slice(r, r + s * (n - 1) + 1, s) for r, s, n in places))], g)
     (top, _), (left, _) = window.padding
     patches = _patches(spread[:, :, top:, left:], window._replace(stride=(1, 1)), shape[2:], groups)
-    return _convolve(patches, _grouped(weight, groups).transpose([0, 2, 1, 3, 4])[:, :, :, ::-1, ::-1])
+    return _convolve(
+        patches, _grouped(weight, groups).transpose([0, 2, 1, 3, 4])[:, :, :, ::-1, ::-1]
+    )
 
 
 def _is_first(site: Site, windows: Operand, peak: Operand) -> View:

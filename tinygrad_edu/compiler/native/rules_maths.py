@@ -170,7 +170,18 @@ def _expect(site: Site, x: Operand, truth: bool) -> View:
 _FLOAT_FUNCTIONS: dict[str, Callable[..., View]] = {
     **{
         name: partial(apply, name)
-        for name in ("divide", "sqrt", "exp", "log", "log1p", "tanh", "abs", "floor", "ceil", "rint")
+        for name in (
+            "divide",
+            "sqrt",
+            "exp",
+            "log",
+            "log1p",
+            "tanh",
+            "abs",
+            "floor",
+            "ceil",
+            "rint",
+        )
     },
     "reciprocal": lambda x: 1 / x,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, absolute(x))),

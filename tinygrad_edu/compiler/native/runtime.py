@@ -194,7 +194,9 @@ class Runtime:
         # Workers may still be spinning in this code as Python exits, so it is never freed.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
         address = self._engine.get_function_address
-        self.run: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object)(address("run"))
+        self.run: Callable[..., int] = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.py_object)(
+            address("run")
+        )
         self._serve = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address("serve"))
         self._boxes = np.frombuffer(aligned_bytes(_BOX_BYTES * host.threads), np.uint8)
         self.boxes = self._boxes.ctypes.data

@@ -57,13 +57,18 @@ class Schedule:
                 done[key] = nest.add(Line(value.how, value.dtype.char, args))
         return done[key]
 
-    def _offset(self, nest: Nest, access: Access, indices: Sequence[View], lengths: Any) -> list[int]:
+    def _offset(
+        self, nest: Nest, access: Access, indices: Sequence[View], lengths: Any
+    ) -> list[int]:
         """The line for how far `indices` move along the last axes of `access`, if there are any."""
+
         def number(n: int) -> int:
             return nest.add(Line("literal", "q", (), np.int64(n).tobytes()))
 
         total: list[int] = []
-        for index, stride, n in zip(indices[::-1], access.strides[::-1], lengths[::-1], strict=False):
+        for index, stride, n in zip(
+            indices[::-1], access.strides[::-1], lengths[::-1], strict=False
+        ):
             # They have been checked, but another thread could have changed them since.
             safe = nest.add(Line("minimum", "q", (self._compute(nest, index, {}), number(n - 1))))
             safe = nest.add(Line("maximum", "q", (safe, number(0))))

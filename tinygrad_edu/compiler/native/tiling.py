@@ -87,7 +87,10 @@ def _best_tile(steps: Sequence[int], exact: Sequence[int], host: Host) -> tuple[
         return passes * (max(p * q, p + q, 8) + 0.6 * (p + q))
 
     # Unless it holds a whole loop, a tile must fit in one: the last overlaps the one before.
-    sizes = [[t for t in range(1, min(n, 28) + 1) if t <= e or t == n] for n, e in zip(steps, exact, strict=True)]
+    sizes = [
+        [t for t in range(1, min(n, 28) + 1) if t <= e or t == n]
+        for n, e in zip(steps, exact, strict=True)
+    ]
     tiles = [(p, q) for p in sizes[0] for q in sizes[1] if p * q + min(p, q) + 2 <= host.registers]
     return min(tiles, key=cycles)
 
@@ -131,7 +134,10 @@ def tiled(nest: Nest, host: Host) -> Kernel:
 
     if is_product(nest):
         a, b = (nest.accesses[nest.body[i].detail] for i in nest.body[-1].args)
-        own = [[i for i in range(kept) if x.strides[i] and not y.strides[i]] for x, y in [(a, b), (b, a)]]
+        own = [
+            [i for i in range(kept) if x.strides[i] and not y.strides[i]]
+            for x, y in [(a, b), (b, a)]
+        ]
         chosen = [max(x, key=lambda i: (i == vector, steps[i]), default=None) for x in own]
         if vector < kept and vector not in chosen:
             chosen[0] = vector
@@ -152,7 +158,9 @@ def tiled(nest: Nest, host: Host) -> Kernel:
         across = [x.strides for x in nest.accessed("load") if x.strides[vector] not in (0, 1)]
         for axis in {strides.index(1) for strides in across if 1 in strides}:
             if math.prod(tiles) == 1:
-                tiles[axis] = min(8 if nest.cost < 16 else 4, lanes, 1 << nest.shape[axis].bit_length() - 1)
+                tiles[axis] = min(
+                    8 if nest.cost < 16 else 4, lanes, 1 << nest.shape[axis].bit_length() - 1
+                )
     if nest.reduced and math.prod(tiles) < 4 and nest.cost < 16 and whole[-1] >= 8:
         tiles[-1] = 4  # separate running sums, so that each addition need not wait for the last
 
@@ -186,8 +194,14 @@ def in_blocks(nest: Nest, host: Host) -> list[Nest]:
     blocks = terms // (MAX_TERMS * (kernel.lanes if kernel.vector >= kept else 1) // 4)
     passes = math.prod(map(kernel.trips, range(kept)))
     if is_product(nest) and passes > 1:
-        spans = [kernel.span(axis) if axis < kept else loop.length for axis, loop in enumerate(kernel.loops)]
-        read = [math.prod(n for n, s in zip(spans, strides, strict=True) if s) for strides in kernel.strides[:-1]]
+        spans = [
+            kernel.span(axis) if axis < kept else loop.length
+            for axis, loop in enumerate(kernel.loops)
+        ]
+        read = [
+            math.prod(n for n, s in zip(spans, strides, strict=True) if s)
+            for strides in kernel.strides[:-1]
+        ]
         size = max(read) * nest.accesses[0].buffer.dtype.itemsize
         blocks = max(blocks, 2 * size // CACHE_BYTES if size > CACHE_BYTES else 0)
     if passes < 4 and _cycles(nest, kernel.lanes) > 16 * CYCLES_PER_THREAD:
@@ -210,7 +224,14 @@ def in_blocks(nest: Nest, host: Host) -> list[Nest]:
         strides = (*partial.strides, *[0] * nest.reduced)
         part.accesses[nest.body[-1].detail] = Access(partial.buffer, first * strides[0], strides)
         parts += [part] * bool(n)
-    total = Nest((*nest.shape[:kept], blocks + bool(rest)), reduced=1, combine=nest.combine, computes=nest.computes[:1])
+    total = Nest(
+        (*nest.shape[:kept], blocks + bool(rest)),
+        reduced=1,
+        combine=nest.combine,
+        computes=nest.computes[:1],
+    )
     source = partial._replace(strides=(*partial.strides[1:], partial.strides[0]))
-    total.touch("reduce", target._replace(strides=target.strides[:kept]), total.touch("load", source))
+    total.touch(
+        "reduce", target._replace(strides=target.strides[:kept]), total.touch("load", source)
+    )
     return [*parts, *in_blocks(total.collapsed(range(kept + 1)), host)]

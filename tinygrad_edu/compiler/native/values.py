@@ -196,7 +196,9 @@ def regrouped(steps: Matrix, old: Shape, new: Shape) -> Matrix | None:
     return result
 
 
-def make(kind: str, shape: Shape, dtype: np.dtype[Any], args: Sequence[View], how: Any = None) -> View:
+def make(
+    kind: str, shape: Shape, dtype: np.dtype[Any], args: Sequence[View], how: Any = None
+) -> View:
     """A new value, or the one that has already been made in just this way."""
     known = next((x.base.users for x in args if x.base.kind != "literal"), {})
     key = kind, shape, dtype, how, *(x.key for x in args)
