@@ -8,7 +8,7 @@ CUBIC = (9, 150, 320)
 
 
 def tensor(library, array, **options):
-    return getattr(library, "tensor", library.Tensor)(array, **options)
+    return (library.tensor if library.__name__ == "torch" else library.Tensor)(array, **options)
 
 
 def op(name, ours, theirs=None, sizes=SIZES):

@@ -117,3 +117,47 @@ def test_an_outer_broadcast_on_purpose_does_not():
     for result in x[:, None] - x, x.reshape(-1, 1) * x, plain[:, None] - x, column - x[None]:
         assert result.shape == (3, 3)
     assert tg.grad(lambda x: tg.maximum(column, x).sum())(x).shape == (3,)
+
+
+@pytest.mark.parametrize("column", [lambda p: p.T.T, lambda p: p[:, :1], lambda p: p.detach()])
+def test_a_column_that_was_one_all_along_still_warns(column):
+    prediction = variable(np.ones((3, 1)))
+    assert "(3, 3)" in warning_of(lambda: column(prediction) - np.ones(3))[0]
+
+
+def test_detect_anomaly_sees_a_new_inf_beside_an_old_one_whatever_errstate_says():
+    expected = r"exp gave inf at \[1\] from 800"
+    with pytest.raises(FloatingPointError, match=expected), tg.detect_anomaly():  # noqa: SIM117
+        with np.errstate(all="ignore"):
+            tg.exp(variable([np.inf, 800.0]))
+
+
+def test_an_integer_past_64_bits_is_a_number_like_any_other():
+    x = variable(2.0)
+    with tg.detect_anomaly():
+        (x / 10**30).backward()
+    assert x.grad.item() == pytest.approx(1e-30)
+    assert "multiply" in warning_of((variable(1e300) * 10**30).backward)[0]
+
+
+def test_a_hook_that_makes_nan_is_named():
+    def normalise(g):
+        return g * np.nan
+
+    x = variable([1.0])
+    x.register_hook(normalise)
+    assert "hook normalise" in warning_of(x.sum().backward)[0]
+
+
+def test_jvp_reports_only_what_reaches_its_result():
+    assert tg.jvp(lambda x: tg.sqrt(x)[1], (np.array([0.0, 4.0]),), (np.ones(2),))[1] == 0.25
+    assert "derivative of sqrt" in warning_of(lambda: tg.jvp(tg.sqrt, (0.0,), (1.0,)))[0]
+
+
+def test_nan_in_an_argument_is_blamed_on_the_argument():
+    assert "the argument" in warning_of(lambda: tg.grad(lambda x: x * x)(np.nan))[0]
+
+
+def test_slogdet_of_a_singular_matrix_is_reported_as_the_origin():
+    a = variable(np.ones((2, 2)))
+    assert "logabsdet" in warning_of(tg.linalg.slogdet(a).logabsdet.backward)[0]

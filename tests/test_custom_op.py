@@ -80,3 +80,17 @@ def test_a_broken_contract_is_explained(forward, backward, message):
     x, y = tg.ones(2, requires_grad=True), tg.ones(2, requires_grad=True)
     with pytest.raises((TypeError, ValueError), match=message):
         tg.custom_op(forward, backward)(x, y).sum().backward()
+
+
+def test_the_cache_is_safe_from_the_caller_and_from_backward():
+    def backward(dout, cache):
+        cache[0] *= dout
+        return cache[0]
+
+    scale = tg.custom_op(lambda x, by: (x * by, [by]), backward)
+    x, by = tg.ones(2, requires_grad=True), np.array([2.0, 3.0])
+    y = (5 * scale(x, by=by)).sum()
+    by[:] = 0
+    y.backward(retain_graph=True)
+    y.backward()
+    assert_array_equal(x.grad, [20, 30])

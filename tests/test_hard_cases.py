@@ -213,3 +213,67 @@ def test_loss_shapes_must_match():
 def test_a_bad_class_label_is_named(label):
     with pytest.raises(ValueError, match=f"label {label} is not"):
         F.cross_entropy(tg.zeros((1, 3)), [label])
+
+
+def test_partial_products_that_overflow_spoil_nothing():
+    assert tg.cumprod(tg.Tensor([0, 1e200, 1e200])).tolist() == [0, 0, 0]
+    assert tg.cumprod(tg.Tensor([1e-200, 1e200, 1e200]))[-1].item() == pytest.approx(1e200)
+    for product in tg.prod, lambda x: tg.cumprod(x)[-1]:
+        assert tg.grad(product)(np.array([0, 0, 1e200, 1e200])).tolist() == [0, 0, 0, 0]
+
+
+def test_the_mean_of_more_float16_than_float16_can_count():
+    assert_allclose(tg.grad(tg.mean)(np.ones(70_000, np.float16)), 1 / 70_000, rtol=1e-2)
+
+
+def test_round_keeps_an_unselected_branch_out():
+    grad = tg.grad(lambda x: tg.where(x > 0, tg.round(tg.sqrt(x), 1), x).sum())(-np.ones(1))
+    assert grad.tolist() == [1]
+
+
+@pytest.mark.parametrize("square", [lambda r: r**2, np.square, lambda r: r * r])
+@pytest.mark.parametrize(
+    ("length", "expected"),
+    [
+        (tg.linalg.norm, [[2, 0], [0, 2]]),
+        (lambda x: tg.hypot(*x), [[2, 0], [0, 2]]),
+        (tg.abs, [[2, 0], [0, 2]]),
+        (tg.std, [[0.5, -0.5], [-0.5, 0.5]]),
+    ],
+)
+def test_a_squared_length_is_smooth_at_zero(length, expected, square):
+    for x in np.zeros(2), np.array([1.0, -2.0]):
+        assert_allclose(tg.hessian(lambda x: square(length(x)).sum())(x), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("logit", [0.3, 50, 900])
+@pytest.mark.parametrize(("hook", "factor"), [(lambda g: None, 1), (lambda g: g / 2, 0.5)])
+def test_a_hook_on_a_saturated_sigmoid_keeps_the_gradient(logit, hook, factor):
+    z = tg.Tensor([logit], requires_grad=True)
+    p = tg.sigmoid(z)
+    p.register_hook(hook)
+    F.binary_cross_entropy(p[0], 0).backward()
+    assert z.grad.item() == pytest.approx(factor * special.expit(logit))
+
+
+def test_a_hook_that_replaces_a_gradient_keeps_an_unselected_branch_out():
+    x = tg.Tensor([-9, 4], requires_grad=True)
+    root = tg.sqrt(x)
+    root.register_hook(lambda g: 2 * g)
+    tg.where(x > 0, root, x).sum().backward()
+    assert x.grad.tolist() == [1, 0.5]
+
+
+def test_probabilities_made_a_parameter_forget_their_logits():
+    p = tg.sigmoid(tg.zeros(1, requires_grad=True)).detach().requires_grad_()
+    F.binary_cross_entropy(p, np.ones(1)).backward()
+    assert p.grad.tolist() == [-2]
+
+
+def test_slices_of_held_probabilities_all_reach_their_gradient():
+    z = tg.zeros((1, 3), requires_grad=True)
+    p = tg.sigmoid(z)
+    row = p[0]
+    (sum(F.binary_cross_entropy(row[i], 1) for i in [0, 1, 1]) + p.sum()).backward()
+    assert (row.grad.tolist(), p.grad.tolist()) == ([-2, -4, 0], [[-1, -3, 1]])
+    assert z.grad.tolist() == [[-0.25, -0.75, 0.25]]

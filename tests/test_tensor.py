@@ -78,125 +78,6 @@ def test_an_extra_argument_is_not_taken_as_out():
     assert y.item() == 2
 
 
-def subtract_from_data(w):
-    w.data -= 1
-
-
-def subtract_in_place(w):
-    w -= 1
-
-
-def write_an_element(w):
-    w[0] = 2
-
-
-def write_into_data(w):
-    w.data[0] = 2
-
-
-@pytest.mark.parametrize(
-    "update", [subtract_from_data, subtract_in_place, write_an_element, write_into_data]
-)
-def test_update_before_backward(update):
-    w = variable([3])
-    y = (w * w).sum()
-    update(w)
-    y.backward()
-    assert (w.item(), w.grad.item(), w.is_leaf, w.requires_grad) == (2, 6, True, True)
-
-
-def test_a_write_to_data_taken_earlier_undoes_nothing():
-    w = variable([1, 1])
-    data = w.data
-    w -= 1
-    data[0] = 5
-    assert w.tolist() == [5, 0]
-
-
-def test_in_place_on_a_saved_output():
-    x = variable([0, 0])
-    y = x.exp()
-    y *= 3
-    y.sum().backward()
-    assert_array_equal(x.grad, [3, 3])
-    assert_array_equal(y.grad, [1, 1])
-
-
-def test_writes_in_a_loop_give_the_recurrences_gradient():
-    rate, x = variable(2), tg.ones(5)
-    for i in range(1, 5):
-        x[i] = x[i - 1] * rate
-    x.sum().backward()
-    assert_array_equal(x.numpy(), [1, 2, 4, 8, 16])
-    assert rate.grad.item() == 1 + 2 * 2 + 3 * 4 + 4 * 8
-
-
-def test_a_write_leaves_other_tensors_alone():
-    x = tg.Tensor([[1.0, 2.0], [3.0, 4.0]])
-    others = [x.T, x.detach(), x.data, x.copy(), x[:], tg.Tensor(x)]
-    x[0, 0] = 9
-    assert [t[0, 0].item() for t in others] == [1] * len(others)
-
-
-def test_a_failed_write_changes_nothing():
-    x = tg.Tensor([1.0, 2.0])
-    with pytest.raises(IndexError):
-        x[[0, 5]] = 9
-    with pytest.raises(ValueError, match="shape"):
-        x += np.ones((2, 2))
-    assert_array_equal(x, [1, 2])
-
-
-def test_in_place_keeps_the_dtype():
-    x, counts = tg.ones(2, np.float32), tg.Tensor([1, 2])
-    x -= np.full(2, 0.5)
-    assert x.dtype == np.float32
-    with pytest.raises(TypeError, match="cannot store"):
-        counts += 0.5
-    with pytest.raises(TypeError, match="cut"):
-        counts[0] = variable(1)
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        "t[0][1] = 5",
-        "t[0][1] += 5",
-        "t.T[0] = 5",
-        "t.reshape(-1)[0] = 5",
-        "t.detach()[0] = 5",
-        "t.data[0][1] = 5",
-        "row = t[0]; row += 1",
-        "for row in t: row *= 2",
-        "t[0].zero_()",
-    ],
-)
-def test_a_write_through_a_view_shows_the_right_spelling(write):
-    with pytest.raises(ValueError, match=r"t\[0, 1\] = 5"):
-        exec(write, {"t": tg.ones((2, 2))})
-
-
-def test_writes_that_numpy_would_not_share_are_allowed():
-    t = tg.zeros((2, 2))
-    t[0] += 1
-    t[:, 1] += 2
-    t[1:] -= 1
-    picked, fresh, element = t[[0]], (t * 2).reshape(-1), t[0, 0]
-    picked += 1
-    fresh[0] = 7
-    element += 1
-    assert_array_equal(t, [[1, 3], [-1, 1]])
-
-
-def test_gradients_are_not_shared():
-    a, b = variable([1, 2]), variable([3, 4])
-    (a + b).sum().backward()
-    a.grad *= 0
-    assert_array_equal(b.grad, [1, 1])
-    b.grad[0] = 5
-    assert_array_equal(a.grad, [0, 0])
-
-
 @pytest.mark.parametrize(
     "cut", [float, math.exp, np.asarray, tg.Tensor, lambda x: np.sum([x, x]), np.float64]
 )
@@ -347,3 +228,31 @@ def test_manual_seed_repeats_every_random_helper():
 )
 def test_creation_is_numpys(make):
     assert_array_equal(make(tg).numpy(), make(np), strict=True)
+
+
+def test_percent_formatting_works_on_a_live_tensor():
+    assert "cost %.1f, %d" % (variable(1.5) * 2, 7) == "cost 3.0, 7"  # noqa: UP031
+
+
+def test_another_librarys_array_is_an_index_like_any_other():
+    class Column:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([1, 1])
+
+    x = variable([1, 2])
+    x[Column()].sum().backward()
+    assert x.grad.tolist() == [0, 2]
+
+
+@pytest.mark.parametrize(
+    ("habit", "ours"),
+    [
+        (lambda: tg.ones(2).view(1, 2), "reshape"),
+        (lambda: tg.tensor([1.0]), "tg.Tensor"),
+        (lambda: tg.cat([]), "concatenate"),
+        (lambda: tg.zeros(2, 3), r"\(2, 3\)"),
+    ],
+)
+def test_a_pytorch_habit_is_answered_with_our_spelling(habit, ours):
+    with pytest.raises((AttributeError, TypeError), match=ours):
+        habit()

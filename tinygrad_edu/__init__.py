@@ -4,7 +4,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from tinygrad_edu import linalg
+from tinygrad_edu import habits, linalg
 from tinygrad_edu.creation import (
     arange, array, eye, full, full_like, linspace, manual_seed, ones, ones_like, rand, randint,
     randn, randperm, zeros, zeros_like,
@@ -57,11 +57,15 @@ else:
         "set_rng_state": "checkpoint",
     }
 
+    del globals()["tensor"]  # the module would hide the hint for tg.tensor(...)
+
     def __getattr__(name):
         if name in _PACKAGES:
             return importlib.import_module(f"{__name__}.{name}")
         if name in _HOMES:
             return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in habits.FUNCTIONS:
+            raise habits.misspelt(f"tg.{name}", habits.FUNCTIONS[name])
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__():

@@ -2,7 +2,7 @@
 
 import linecache
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from contextvars import Context, ContextVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from tinygrad_edu.callers import user_line, variable_name, warn
 from tinygrad_edu.graph import Node, mode
 from tinygrad_edu.op import Array, Op
 from tinygrad_edu.ops.partial import Selected
+from tinygrad_edu.ops.shape import copy
 
 # Forwards run in a copy of WATCHFUL, where NumPy notes a fault in place of warning about it: a NaN
 # in a branch that `where` drops is no fault at all. Copying a context is ten times quicker than
@@ -58,18 +59,28 @@ def check_forward(op: Op, values: Sequence[Array], out: Array, kind: str | None)
     """Deals with a fault that cannot wait for backward: under detect_anomaly, or with no graph."""
     # np.errstate holds here as it does in NumPy, and is how the sweep keeps its own ops quiet.
     setting = np.geterr()[{"d": "divide", "o": "over"}.get((kind or "i")[0], "invalid")]  # type: ignore[literal-required]
-    if setting == "ignore" or out.dtype.kind == "b":
+    if out.dtype.kind == "b":
         return
-    strict = mode.get().strict or setting == "raise"
-    if all(np.isfinite(v).all() for v in values):
-        bad = ~np.isfinite(out)
-    else:
-        bad = np.isnan(out) if kind else np.False_
-    if strict and bad.any():
+    if (mode.get().strict or setting == "raise") and (bad := _made(op, values, out, kind)).any():
         text = _advised(f"{op.name} gave {_culprits(op, values, out, bad)}.", op)
         raise FloatingPointError(text + _where(user_line()))
-    if kind is not None:
+    if kind is not None and setting != "ignore":
         warn(_advised(f"{kind} in {op.name}.", op))
+
+
+def _made(op: Op, values: Sequence[Array], out: Array, kind: str | None) -> Array:
+    """The elements that are NaN or inf by the op's own doing, and were not just handed on."""
+    bad = ~np.isfinite(out)
+    given_bad = [_bad(value, True) for value in values]
+    if op.elementwise:
+        for value, given in zip(values, given_bad, strict=True):
+            bad = bad & ~(given & (np.isinf(out) | (value != value)))
+    return bad if kind or op.elementwise or not any(map(np.any, given_bad)) else np.False_
+
+
+def check_hook(hook: object, given: Array, returned: Array) -> None:
+    if returned is not given and not is_finite(returned) and is_finite(given):
+        _complain(f"The hook {getattr(hook, '__name__', hook)} turned a gradient into NaN or inf.")
 
 
 def report_origin(nodes: Sequence[Node], seeds: Sequence[tuple[Node, Array]]) -> None:
@@ -77,17 +88,18 @@ def report_origin(nodes: Sequence[Node], seeds: Sequence[tuple[Node, Array]]) ->
     grads, used = {}, {}
     for node, g, mask in sweep(nodes, seeds, set(nodes), hooks=False):
         grads[node], used[node] = g, True if mask is None else mask
-    spoilt = [root for root, _ in seeds if root.op and _bad(root.out, used[root]).any()]
-    if spoilt:
-        _report("The result", *_origin_of_value(spoilt[0], used))
-    for leaf in nodes if not spoilt else ():
-        if leaf in grads and not is_finite(grads[leaf]):
-            _report(f"The gradient of {_name(leaf)}", *_origin_of_gradient(leaf, grads, used))
-            break
+    for root, _ in seeds:
+        if root.op and _bad(root.out, used[root]).any():
+            return _report("The result", *_origin_of_value(root, used))
+    for node in nodes:
+        if node in grads and not is_finite(grads[node]):
+            return _report(
+                f"The gradient of {_name(node)}", *_origin_of_gradient(node, grads, used)
+            )
 
 
 def _bad(x: Array, used: Array) -> Array:
-    return ~np.isfinite(x) & used
+    return ~np.isfinite(0 if type(x) is int else x) & used  # NumPy takes no int past 64 bits
 
 
 def _name(node: Node) -> str:
@@ -121,6 +133,8 @@ def _origin_of_value(node: Node, used: dict[Node, Array]) -> tuple[Node, str]:
         if not computed:
             return parent, f"{_name(parent)}, an input of {node.op.name}, holds NaN or inf."
         node = parent
+    if node.op is copy:  # the graph starts here, as it does for `grad`
+        return node, f"the argument of shape {node.shape} holds NaN or inf."
     found = _culprits(node.op, node.values, node.out, bad) if bad.any() else "NaN or inf"
     return node, f"{node.op.name}, making {_name(node)}, gave {found}."
 
@@ -153,7 +167,11 @@ def _origin_of_gradient(
 
 def _report(victim: str, origin: Node, cause: str) -> None:
     text = _advised(f"{victim} is not finite: {cause}", origin.op) + _where(origin.line)
+    # A diverging loop would say the same with new numbers at every step.
+    _complain(text, origin.line, topic=(victim, origin.op))
+
+
+def _complain(text: str, line: tuple[str, int] | None = None, topic: Hashable = None) -> None:
     if mode.get().strict:
         raise FloatingPointError(text)
-    # A diverging loop would say the same with new numbers at every step.
-    warn(text, origin.line, topic=(victim, origin.op))
+    warn(text, line, topic)

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_edu.callers import warn
+from tinygrad_edu.habits import PyTorchHabits
 from tinygrad_edu.op import Array, Op, Recorder, Shape
-from tinygrad_edu.ops import activations, indexing, logic, products, reductions, transcendental
+from tinygrad_edu.ops import activations, logic, products, reductions, transcendental
 from tinygrad_edu.ops import arithmetic as arith
 from tinygrad_edu.ops import rearranging as rearrange
 from tinygrad_edu.ops import shape as shapes
@@ -19,13 +20,15 @@ from tinygrad_edu.ops.shape import Axes
 if TYPE_CHECKING:
     from tinygrad_edu.tensor import Tensor
 
+Type = DTypeLike | None
+
 
 def _is_numeric(x: object) -> bool:
     return isinstance(x, int | float | list | tuple) or hasattr(x, "__array__")
 
 
-class ArrayMethods(Recorder):
-    """The base class of Tensor, which supplies `_value`, `_apply` and `_in_place`."""
+class ArrayMethods(Recorder, PyTorchHabits):
+    """A base class of Tensor, which supplies `_value`, `_apply`, `_in_place` and indexing."""
 
     __slots__ = ()
 
@@ -168,8 +171,7 @@ class ArrayMethods(Recorder):
     __hash__ = object.__hash__
 
     def __getitem__(self, where: Any) -> Tensor:
-        key, arrays = indexing.split_index(where)
-        return self._apply(indexing.gather, (self, *arrays), {"key": key})
+        raise NotImplementedError
 
     def __len__(self) -> int:
         return len(self._value)
@@ -209,7 +211,7 @@ class ArrayMethods(Recorder):
     def copy(self) -> Tensor:
         return self._apply(shapes.copy, (self,))
 
-    def astype(self, dtype: DTypeLike) -> Tensor:
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Tensor:
         return shapes.astype(self, dtype)
 
     def reshape(self, *shape: Any) -> Tensor:
@@ -256,14 +258,14 @@ class ArrayMethods(Recorder):
     def round(self, decimals: int = 0) -> Tensor:
         return arith.round(self, decimals)
 
-    def sum(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reductions.sum(self, axis, keepdims=keepdims)
+    def sum(self, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Tensor:
+        return reductions.sum(self, axis, dtype, keepdims=keepdims)
 
-    def mean(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reductions.mean(self, axis, keepdims=keepdims)
+    def mean(self, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Tensor:
+        return reductions.mean(self, axis, dtype, keepdims=keepdims)
 
-    def prod(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
-        return reductions.prod(self, axis, keepdims=keepdims)
+    def prod(self, axis: Axes = None, dtype: Type = None, *, keepdims: bool = False) -> Tensor:
+        return reductions.prod(self, axis, dtype, keepdims=keepdims)
 
     def max(self, axis: Axes = None, *, keepdims: bool = False) -> Tensor:
         return reductions.max(self, axis, keepdims=keepdims)

@@ -1,11 +1,12 @@
 """The reverse sweep: the chain rule, applied from the cost back to the leaves."""
 
-from collections.abc import Callable, Container, Generator, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from typing import TypeAlias
 
 from tinygrad_edu.accumulation import Parts, fit, masked
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
+from tinygrad_edu.ops.binary_losses import sigmoid_with_exact_slope
 from tinygrad_edu.ops.partial import Partial, Shortcut
 
 Lift: TypeAlias = Callable[[Array, Node], Array]
@@ -29,7 +30,10 @@ def sweep(
     for node, seed in seeds:
         accumulate(grads, node, seed)
 
+    bypassed: dict[Node, Array] = {}  # gradients that took a shortcut, kept only to be shown
     for node in reversed(nodes):
+        if bypassed and node in bypassed:
+            yield from _show(node, bypassed, wanted, lift)
         # Every use of this node is younger than it, so its gradient is complete by now.
         g, mask = grads.pop(node), None
         if g is None:
@@ -45,7 +49,7 @@ def sweep(
 
         for parent, piece in contributions(node, g, mask, grads, lift):
             if type(piece) is Shortcut:
-                parent, piece = yield from _take_shortcut(piece, node, wanted, lift)
+                parent, piece = _take_shortcut(piece, node, wanted, bypassed)
             accumulate(grads, parent, piece)
 
 
@@ -107,29 +111,34 @@ def _run_hooks(node: Node, g: Array, mask: Array) -> tuple[Array, Array]:
     before = g
     for hook in list(node.hooks or ()):
         g = hook(g)
-    return g, mask if g is before else None
+    return g, mask if g is before or mask is None else mask | (g != 0)
 
 
 def _take_shortcut(
-    shortcut: Shortcut, node: Node, wanted: Container[Node], lift: Lift | None
-) -> Generator[Found, None, tuple[Node, Array]]:
-    """Jumps over a sigmoid, and shows the tensors jumped over their gradients on the way."""
-    path = [skipped := node.inputs[0]]
-    while skipped.op.view:
-        path.append(skipped := skipped.inputs[0])
-    watched = False
-    for skipped in path:
-        if skipped.hooks:  # a hook may change what passes through
-            return path[0], shortcut.grad()
-        watched = watched or skipped in wanted
-    if watched:
-        grads: dict[Node, Array] = dict.fromkeys(path)
-        accumulate(grads, path[0], shortcut.grad())
-        for skipped in path:
-            g = grads.pop(skipped)
-            g = g.total()[0] if type(g) is Parts else g
-            if skipped in wanted:
-                yield skipped, g, None
-            for parent, piece in contributions(skipped, g, None, grads, lift) if grads else ():
-                accumulate(grads, parent, piece)
-    return node.inputs[-1], shortcut.past
+    shortcut: Shortcut, loss: Node, wanted: Container[Node], bypassed: dict[Node, Array]
+) -> tuple[Node, Array]:
+    """Jumps from a loss over its sigmoid, and over any slices and reshapes between the two."""
+    path = [loss.inputs[0]]
+    while path[-1].op.view:
+        path.append(path[-1].inputs[0])
+    if any(node.hooks for node in path):  # a hook may change what passes, so go the long way
+        path[-1].op = sigmoid_with_exact_slope
+        return path[0], shortcut.grad()
+    if any(node in wanted for node in path):
+        bypassed.setdefault(path[0], None)
+        accumulate(bypassed, path[0], shortcut.grad())
+    return loss.inputs[-1], shortcut.past
+
+
+def _show(
+    node: Node, bypassed: dict[Node, Array], wanted: Container[Node], lift: Lift | None
+) -> Iterator[Found]:
+    """Gives a node that was jumped over its gradient, and passes that on as far as the sigmoid."""
+    g = bypassed.pop(node)
+    g = g.total()[0] if type(g) is Parts else g
+    if node in wanted:
+        yield node, g, None
+    if node.op is not None and node.op.view:
+        bypassed.setdefault(node.inputs[0], None)
+        for parent, piece in contributions(node, g, None, bypassed, lift):
+            accumulate(bypassed, parent, piece)

@@ -1,5 +1,6 @@
-"""The user's side of a call: their line, and their names for things."""
+"""The user's side of a call: their line, its form, and their names for things."""
 
+import dis
 import inspect
 import os
 import warnings
@@ -11,6 +12,8 @@ import numpy as np
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
 _DISPATCH = ("callers", "mistakes", "tensor", "array_methods", "op", "numpy_api")
+_CACHE, _COPY = dis.opmap["CACHE"], dis.opmap["COPY"]
+_PERCENT = bytes([dis.opmap["BINARY_OP"], 6])
 _shown: dict[Hashable, dict[Any, Any]] = {}
 
 
@@ -39,6 +42,22 @@ def called_directly() -> bool:
             return False
         frame = frame.f_back
     return True
+
+
+def will_store_back(frame: FrameType) -> bool:
+    """Whether the `t[i]` now running in `frame` is the start of `t[i] += v`.
+
+    Python runs that as `part = t[i]; part += v; t[i] = part`, having first copied `t` and `i`.
+    """
+    code, at = frame.f_code.co_code, frame.f_lasti
+    while code[at] == _CACHE:
+        at -= 2
+    return code[at - 2] == _COPY
+
+
+def is_formatting(frame: FrameType) -> bool:
+    """Whether `frame` is running the operator in `"%f" % x`."""
+    return frame.f_code.co_code[frame.f_lasti :].startswith(_PERCENT)
 
 
 def variable_name(value: object) -> str | None:

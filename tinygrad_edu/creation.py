@@ -34,16 +34,18 @@ def array(data: Array, dtype: Type = None) -> Tensor:
 
 def zeros(shape: Size, dtype: Type = None, **options: Unpack[Options]) -> Tensor:
     """As `numpy.zeros`."""
-    return Tensor(np.zeros(shape), dtype=dtype, **options)
+    return full(shape, 0.0, dtype, **options)
 
 
 def ones(shape: Size, dtype: Type = None, **options: Unpack[Options]) -> Tensor:
     """As `numpy.ones`."""
-    return Tensor(np.ones(shape), dtype=dtype, **options)
+    return full(shape, 1.0, dtype, **options)
 
 
 def full(shape: Size, fill_value: Array, dtype: Type = None, **options: Unpack[Options]) -> Tensor:
     """As `numpy.full`."""
+    if isinstance(dtype, int):
+        raise TypeError(f"As in NumPy, the shape is one tuple: write ({shape}, {dtype}).")
     if isinstance(fill_value, Tensor) and not options:
         return array(broadcast_to(fill_value, shape), dtype)
     return Tensor(np.full(shape, np.asarray(fill_value)), dtype=dtype, **options)

@@ -8,6 +8,12 @@ import numpy as np
 from tinygrad_edu.mistakes import real_array
 from tinygrad_edu.op import Array, Op, Recorder
 from tinygrad_edu.tensor import Tensor, apply
+from tinygrad_edu.trees import map_leaves
+
+
+def _copied(cache: Any) -> Any:
+    """A cache may hold the caller's arrays, and backward may write to it and then run again."""
+    return map_leaves(lambda x: x.copy("K") if isinstance(x, np.ndarray) else x, cache)
 
 
 class CustomOp:
@@ -52,35 +58,28 @@ class CustomOp:
                 f"{self.name}: forward must return (out, cache), where out is one array. "
                 "If backward needs no cache, return (out, None)."
             )
-        out, cache["forward"] = result
-        return real_array(out)
+        cache["forward"] = _copied(result[1])
+        return real_array(result[0])
 
     def _rule(
         self, needed: list[bool], g: Array, out: Array, *operands: Array, **settings: Any
     ) -> list[Array]:
         # One op per gradient. The first runs the user's backward, and the others follow it.
-        positions = [
-            i for i in range(len(needed) + len(settings["fixed"])) if i not in settings["fixed"]
-        ]
-        grads: list[Array] = []
-        first = None
-        for position, need, x in zip(positions, needed, operands, strict=True):
-            if need:
-                after = (g, out) if first is None else (first,)
-                how = {"cache": settings["cache"], "position": position, "shape": x.shape}
-                grads.append(
-                    self.gradient_op(*after, **how, inputs=len(positions) + len(settings["fixed"]))
-                )
-                first = grads[-1] if first is None else first
-            else:
-                grads.append(None)
+        inputs = len(needed) + len(settings["fixed"])
+        positions = [i for i in range(inputs) if i not in settings["fixed"]]
+        grads: list[Array] = [None] * len(needed)
+        after: tuple[Array, ...] = (g, out)
+        for i in filter(needed.__getitem__, range(len(needed))):
+            how = {"position": positions[i], "shape": operands[i].shape, "inputs": inputs}
+            grads[i] = self.gradient_op(*after, cache=settings["cache"], **how)
+            after = (grads[i],)
         return grads
 
     def _run_backward(
         self, *after: Array, cache: dict[str, Any], position: int, shape: Any, inputs: int
     ) -> Array:
         if len(after) == 2:
-            result = self.backward(np.array(after[0]), cache["forward"])
+            result = self.backward(np.array(after[0]), _copied(cache["forward"]))
             cache["grads"] = result if isinstance(result, tuple | list) else (result,)
         grads = cache["grads"]
         if not position < len(grads) <= inputs:

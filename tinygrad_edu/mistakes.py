@@ -1,8 +1,8 @@
 """Mistakes that NumPy reports badly or not at all, and what to tell the user about them."""
 
-import dis
+import weakref
 from collections.abc import Sequence
-from types import FrameType
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -58,6 +58,12 @@ def with_context(error: Exception, op: Op, operands: Sequence[Array]) -> Excepti
     return kind(f"{op.name} of {' and '.join(listed)}: {text}.")
 
 
+class GivenAnAxis(weakref.ref[Any]):
+    """A view's reference to its original, where the view has an axis more: `x[:, None]`."""
+
+    __slots__ = ()
+
+
 def check_outer_broadcast(op: Op, operands: Sequence[Array]) -> None:
     """Warns when a column meets a vector, unless the column was made one on purpose."""
     vector, column = sorted(operands, key=np.ndim)
@@ -66,7 +72,7 @@ def check_outer_broadcast(op: Op, operands: Sequence[Array]) -> None:
     if isinstance(column, np.ndarray):
         reshaped = column.strides[1] == 0 or getattr(column.base, "ndim", 0) == 1
     else:
-        reshaped = getattr(column, "_base", None) is not None
+        reshaped = isinstance(getattr(column, "_base", None), GivenAnAxis)
     if not reshaped and called_directly():
         m = len(vector)
         warn(
@@ -88,18 +94,6 @@ def check_in_place(target: Array, result: Array) -> None:
             f"An in-place op cannot store {result.dtype} in a tensor of {target.dtype}. "
             "Start from floats, or write x = x + y in place of x += y."
         )
-
-
-def stores_back(frame: FrameType) -> bool:
-    """Whether the `+=` now running in `frame` is of the form `t[i] += v`.
-
-    Python runs that as `view = t[i]; view += v; t[i] = view`, and only the last step tells it from
-    a write to a view that would never reach `t`.
-    """
-    for code in frame.f_code.co_code[frame.f_lasti + 2 :][:64:2]:
-        if dis.opname[code] not in ("CACHE", "SWAP"):
-            return dis.opname[code] in ("STORE_SUBSCR", "STORE_SLICE")
-    return False
 
 
 def write_through_view() -> ValueError:

@@ -44,7 +44,8 @@ TABLE: dict[Any, Callable[..., Array]] = {
     **{getattr(np.linalg, name): getattr(linalg, name) for name in linalg.__all__},
     np.amax: reductions.max,
     np.amin: reductions.min,
-    np.fabs: arithmetic.abs,
+    np.around: arithmetic.round,
+    np.fabs: lambda x: arithmetic.abs(x * 1.0),
     np.positive: shape.copy,
     np.zeros_like: lambda a, dtype=None: _full_like(a, 0, dtype),
     np.ones_like: lambda a, dtype=None: _full_like(a, 1, dtype),
@@ -68,6 +69,9 @@ def _unwrapped(x: Any, unwrap: Callable[[Array], Array]) -> Any:
 
 def _in_numpy(name: str, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Array:
     """Leaves the call to NumPy, which is right as long as no gradient is lost on the way."""
+    out = kwargs.get("out")
+    if isinstance(out[0] if type(out) is tuple else out, Recorder):
+        raise TypeError(f"{name}: out= cannot be a Tensor. Write t[...] = np.f(...) instead.")
     unwrap: Callable[[Array], Array] = np.asarray
     if function in _OF_SHAPE:
         unwrap = lambda t: shape.blank(t.shape, t.dtype)  # noqa: E731

@@ -8,13 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from tinygrad_edu import anomalies, mistakes, numpy_api
 from tinygrad_edu.anomalies import WATCHFUL, fault, is_finite
-from tinygrad_edu.array_methods import ArrayMethods
 from tinygrad_edu.backprop import sweep
-from tinygrad_edu.callers import user_line
+from tinygrad_edu.callers import user_line, will_store_back
+from tinygrad_edu.conversions import Conversions
 from tinygrad_edu.graph import Node, ancestry, mode, nobody, recipe_for, release, switched
 from tinygrad_edu.mistakes import PAIRING, GraphCutError, real_array
 from tinygrad_edu.op import Array, Followed, Op, Settings, Shape
@@ -123,8 +123,8 @@ def _forget(node: Node, values: list[Array]) -> None:
     """Saves shapes in place of arrays, so that a loop of writes does not keep every version."""
     if node.inputs[0].op is not None:
         values[0] = shapes.blank(values[0].shape, values[0].dtype)
-    if node.op is indexing.put:
-        node.out = shapes.blank(node.shape, node.dtype)
+    if node.op in (indexing.put, _OVERWRITE):
+        node.op, node.out = indexing.put, shapes.blank(node.shape, node.dtype)
 
 
 def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings: Settings) -> None:
@@ -135,13 +135,15 @@ def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings
     if op is sigmoid:
         result._logits = wrap(source._value, source._node if result.requires_grad else None)
         return
-    if len(operands) == 1 and result.ndim:
-        result._base = source._base if source._is_view else weakref.ref(source._original)
+    if len(operands) == 1 or not any(map(np.ndim, operands[1:])):
+        wider = result._value.ndim > source._value.ndim or None in settings.get("key", ())
+        reference = mistakes.GivenAnAxis if wider else weakref.ref
+        result._base = reference(source._original if (viewed := source._viewed) is None else viewed)
     if source._logits is not None:
         result._logits = apply(op, (source._logits, *operands[1:]), settings)
 
 
-class Tensor(ArrayMethods):
+class Tensor(Conversions):
     """An array that records the ops applied to it, so that `backward` can find gradients.
 
     `data` is copied. Integers become float64 if `requires_grad` is set. `name` labels the tensor
@@ -212,6 +214,7 @@ class Tensor(ArrayMethods):
         if bool(wanted) != self.requires_grad:
             hooks = self._node.hooks if self._node else None
             self._new_leaf(wanted).hooks = hooks
+            self._base = self._logits = None  # it is now a variable in its own right
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Sets `requires_grad` and returns this tensor."""
@@ -222,12 +225,6 @@ class Tensor(ArrayMethods):
     def is_leaf(self) -> bool:
         """Whether the graph starts here."""
         return self._node is None or self._node.op is None
-
-    @property
-    def _is_live(self) -> bool:
-        """Whether a gradient could still flow back through this tensor."""
-        node = self._node
-        return bool(node and node.requires_grad and not node.released and mode.get().recording)
 
     @property
     def grad(self) -> Tensor | None:
@@ -267,7 +264,8 @@ class Tensor(ArrayMethods):
         nodes = ancestry([root])
         # A node's `owner` is alive just as long as the user holds that tensor.
         held = {n: t for n in nodes if (t := n.owner()) is not None and t._node.requires_grad}
-        for node, grad in gradients(nodes, [(root, wrap(seed))], held).items():
+        leaves = [node for node in held if node.op is None] or [root]
+        for node, grad in gradients(nodes, [(root, wrap(seed))], held, checked=leaves).items():
             tensor = held[node]
             tensor._grad = grad if tensor._grad is None else tensor._grad + grad
         if not retain_graph:
@@ -288,6 +286,7 @@ class Tensor(ArrayMethods):
             )
             if lifted:
                 return g if result._value is g._value and result._node is g._node else result
+            anomalies.check_hook(hook, g, result._value)
             return result._value
 
         self._node.hooks = self._node.hooks or []
@@ -298,68 +297,7 @@ class Tensor(ArrayMethods):
         """The same values, with no gradient flowing back through them."""
         return apply(shapes.detach, (self,))
 
-    # Values on their way out
-
-    def _read(self, how: str) -> Array:
-        if (observer := mode.get().observer) is not None:
-            observer.read(self, how)
-        return self._value
-
-    def numpy(self) -> NDArray[Any]:
-        """The values as a read-only array, outside the graph."""
-        view: NDArray[Any] = np.asarray(self._read(".numpy()")).view()
-        view.flags.writeable = False
-        return view
-
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self._value.size != 1:
-            raise ValueError(f"Shape {self.shape} is not a single number. Use .numpy().")
-        return self._read(".item()").item()
-
-    def tolist(self) -> Any:
-        """The values as nested Python lists."""
-        return self._read(".tolist()").tolist()
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        if self._is_live:
-            raise GraphCutError("Converting to an array")
-        return np.array(self.numpy(), dtype, copy=copy)
-
-    def __float__(self) -> float:
-        if self._is_live:
-            raise GraphCutError("Converting to a float")
-        return float(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __index__(self) -> int:
-        if self.ndim or self.dtype.kind not in "iu":
-            raise TypeError(f"A {self.dtype} tensor of shape {self.shape} is not an index.")
-        return int(self.item())
-
-    def __round__(self, digits: int | None = None) -> Any:
-        return round(self.item(), digits)
-
-    def __bool__(self) -> bool:
-        return bool(self._read("bool()"))
-
-    def __format__(self, spec: str) -> str:
-        if not spec:
-            return str(self)
-        if self.size == 1:
-            return format(self.item(), spec)
-        return np.array2string(self.numpy(), formatter={"all": lambda x: format(x, spec)})
-
-    def __repr__(self) -> str:
-        start = f"{type(self).__name__}("
-        parts = [np.array2string(np.asarray(self._read("repr()")), separator=", ", prefix=start)]
-        parts += [f"shape={self.shape}"] * (self.size == 0 and self.ndim > 1)
-        parts += [f"dtype={self.dtype}"] * (self.dtype not in (np.float64, np.int64, np.bool_))
-        parts += ["requires_grad=True"] * self.requires_grad
-        parts += [f"name={self.name!r}"] * (self.name is not None)
-        return f"{start}{', '.join(parts)})"
+    # Copies, and NumPy's functions
 
     def __getstate__(self) -> tuple[Any, ...]:
         if self._is_live and not self.is_leaf:
@@ -388,6 +326,7 @@ class Tensor(ArrayMethods):
 
     @data.setter
     def data(self, data: Array) -> None:
+        self._refuse_if_view()
         value = data._value if isinstance(data, Tensor) else _taken_in(data)
         if self.requires_grad and value.dtype.kind != "f":
             value = wrap(value).astype(self.dtype)._value
@@ -411,7 +350,7 @@ class Tensor(ArrayMethods):
             mistakes.check_in_place(self, result)
             result = result.astype(self.dtype)
         node = result._node
-        if node and node.requires_grad and (getattr(other, "requires_grad", 0) or not self.is_leaf):
+        if node and node.requires_grad and (_needs_gradient(other) or not self.is_leaf):
             if self._node is not None:
                 self._node.owner = nobody
             self._move_to(node)
@@ -426,47 +365,63 @@ class Tensor(ArrayMethods):
         return self
 
     @property
-    def _is_view(self) -> bool:
-        return self._base is not None and self._base() is not None
+    def _viewed(self) -> Tensor | None:
+        """The tensor that NumPy would have made this one a view of, while it exists."""
+        return None if self._base is None else self._base()
+
+    def _refuse_if_view(self) -> None:
+        if self._base is not None and self._viewed is not None:
+            raise mistakes.write_through_view()
 
     def _in_place(self, op: Op, other: Array) -> Self:
-        if self._base and self._is_view and not mistakes.stores_back(sys._getframe(2)):
-            raise mistakes.write_through_view()
+        if self._base is not None and self.ndim:  # NumPy gives a single element as a copy
+            self._refuse_if_view()
         return self._become(apply(op, (self, other)), other)
 
+    def __getitem__(self, where: Any) -> Tensor:
+        key, arrays = indexing.split_index(where)
+        part = apply(indexing.gather, (self, *arrays), {"key": key})
+        if will_store_back(sys._getframe(1)):
+            part._base = None
+            if self.is_leaf and part.requires_grad:
+                part.__class__ = _PartOfParameter
+        return part
+
     def __setitem__(self, where: Any, values: Array) -> None:
-        if self._is_view:
-            raise mistakes.write_through_view()
-        if self.dtype.kind != "f" and isinstance(values, Tensor) and values._is_live:
+        self._refuse_if_view()
+        is_live = isinstance(values, Tensor) and values._is_live
+        if is_live and self.dtype.kind != "f":
             raise GraphCutError(f"Writing into a tensor of {self.dtype}")
         key, arrays = indexing.split_index(where)
-        operands = (self, values, *arrays)
-        if not self._can_overwrite(values):
-            self._become(apply(indexing.put, operands, {"key": key}), values)
-            return
-        result = apply(_OVERWRITE, operands, {"key": key})
-        if result._node is not None and result.requires_grad:
-            result._node.op, result._node.out = indexing.put, shapes.blank(self.shape, self.dtype)
-        self._become(result, values)
+        is_update = self.is_leaf and not is_live
+        # A recorded write saves a leaf's array, but only the shape of a result's.
+        put = _OVERWRITE if (is_update or not self.is_leaf) and self._is_unshared else indexing.put
+        old = wrap(self._value) if is_update else self
+        self._become(apply(put, (old, values, *arrays), {"key": key}), values)
 
-    def _can_overwrite(self, values: Array) -> bool:
+    @property
+    def _is_unshared(self) -> bool:
         """Whether nothing else can see this tensor's array, so that a write need not copy it."""
-        recording, _, observer, _ = mode.get()
-        needs_graph = self.requires_grad or getattr(values, "requires_grad", False)
         return (
-            observer is None
-            and not (recording and needs_graph and self.is_leaf)  # the node would save the array
+            mode.get().observer is None
             and type(self._value) is np.ndarray
             and self._value.flags.owndata
             and _references(self) == _UNSHARED
         )
 
     def zero_(self) -> Self:
-        """Sets every element to zero, unrecorded, as in `w.grad.zero_()`."""
-        if self._is_view:
-            raise mistakes.write_through_view()
-        self._update(np.zeros(self.shape, self.dtype))
+        """Sets every element to zero, as in `w.grad.zero_()`."""
+        self[...] = 0
         return self
+
+
+class _PartOfParameter(Tensor):
+    """`w[i]` in `w[i] -= step`, which like `w -= step` is recorded only if `step` needs that."""
+
+    __slots__ = ()
+
+    def _in_place(self, op: Op, other: Array) -> Any:
+        return apply(op, (self if _needs_gradient(other) else wrap(self._value), other))
 
 
 class _Data(Tensor):
@@ -477,7 +432,8 @@ class _Data(Tensor):
     def __init__(self, of: Tensor) -> None:
         self._of = of
         self._value = of._value
-        self._node = self._grad = self._base = self._logits = None
+        self._base = of._base
+        self._node = self._grad = self._logits = None
 
     @property
     def _original(self) -> Tensor:
@@ -493,12 +449,18 @@ class _Data(Tensor):
     # A write starts from the original as it is now, or it would undo any made since.
 
     def _in_place(self, op: Op, other: Array) -> Self:
+        self._refuse_if_view()
         self._value = self._of._value
         return self._become(apply(op, (self, other)), other)
 
     def __setitem__(self, where: Any, values: Array) -> None:
-        self._value = self._of._value
-        super().__setitem__(where, values)
+        values = wrap(values._value) if isinstance(values, Tensor) else values
+        self._value = None  # or else it would count as sharing the array
+        try:
+            with switched(recording=False):
+                self._of[where] = values
+        finally:
+            self._value = self._of._value
 
     def __repr__(self) -> str:
         return repr(wrap(self._value))
@@ -516,6 +478,10 @@ class HookHandle(NamedTuple):
     def remove(self) -> None:
         if self.hook in self.hooks:
             self.hooks.remove(self.hook)
+
+
+def _needs_gradient(x: Array) -> bool:
+    return isinstance(x, Tensor) and x.requires_grad
 
 
 def _references(tensor: Tensor) -> int:
@@ -545,17 +511,18 @@ def gradients(
     wanted: Collection[Node],
     record: bool = False,
     used: Sequence[Array] | None = None,
+    checked: Collection[Node] = (),
 ) -> dict[Node, Tensor]:
     """The gradients of the `wanted` nodes. With `record`, they can be differentiated in turn.
 
-    `used` holds, for each seed, a mask of the only elements that count.
+    `used` holds, for each seed, a mask of the only elements that count. If any nodes are `checked`,
+    NaN or inf in their gradients or in the cost is reported.
     """
-
     plain = _start([(node, seed._value) for node, seed in seeds], used)
     found: dict[Node, Tensor] = {}
     with np.errstate(all="ignore"):  # a fault that reaches a result is traced to its origin below
         if record or mode.get().observer is not None:
-            with switched(recording=record):
+            with switched(recording=record, strict=False):
                 for node, g, _ in sweep(nodes, _start(seeds, used), wanted, lift=wrap):
                     g = as_tensor(g)
                     g = wrap(g._value, g._node if record else None)
@@ -564,13 +531,11 @@ def gradients(
             for node, g, _ in sweep(nodes, plain, wanted):
                 found[node] = wrap(found[node]._value + g if node in found else g)
 
-        finite = True
-        for node, _ in seeds:
-            finite = finite and (node.op is None or node.out.size > 1 or is_finite(node.out))
-        for node, grad in found.items():
-            finite = finite and (node.op not in (None, shapes.copy) or is_finite(grad._value))
-        if not finite:
-            anomalies.report_origin(nodes, plain)
+        if checked:
+            results = [node.out for node, _ in seeds if node.op and node.out.size == 1]
+            results += [found[node]._value for node in checked if node in found]
+            if not all(map(is_finite, results)):
+                anomalies.report_origin(nodes, plain)
     return found
 
 

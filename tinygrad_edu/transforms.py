@@ -10,10 +10,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from tinygrad_edu.graph import Node, ancestry, mode
+from tinygrad_edu.anomalies import is_finite
+from tinygrad_edu.graph import Node, ancestry, mode, switched
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
 from tinygrad_edu.ops.shape import moveaxis, stack
+from tinygrad_edu.squares import smooth_squares
 from tinygrad_edu.tensor import Tensor, as_gradient, as_tensor, gradients, wrap
 from tinygrad_edu.trees import leaves, leaves_like, map_leaves, rebuild
 
@@ -40,6 +42,7 @@ class _Trace:
 
     def __init__(self, f: Function, primals: Any, has_aux: bool = False) -> None:
         self.primals = primals
+        self.transpose_of: _Trace | None = None
         self.given = given = leaves(primals)
         sources = [x if _is_live(x) else _variable(x) for x in given]
         with enable_grad():
@@ -72,16 +75,26 @@ class _Trace:
         return made_before or (node.op is None and node.owner() is not None)
 
     def pull(
-        self, cotangents: Sequence[Tensor | None], record: bool, used: Array = None
+        self,
+        cotangents: Sequence[Tensor | None],
+        record: bool,
+        used: Array = None,
+        check: bool = True,
     ) -> list[Tensor]:
         """The gradient of each input, given the gradients of the outputs."""
+        if record:
+            smooth_squares(self.nodes)
         seeds = [
             (out._node, seed)
             for out, seed in zip(self.outputs, cotangents, strict=True)
             if seed is not None and out._node is not None and out._node in self.dependent
         ]
         masks = None if used is None else [used] * len(seeds)
-        found = gradients(self.nodes, seeds, set(self.inputs), record, masks)
+        inputs = set(self.inputs)
+        checked = inputs if check and self.transpose_of is None else ()
+        found = gradients(self.nodes, seeds, inputs, record, masks, checked)
+        if self.transpose_of and not all(is_finite(grad._value) for grad in found.values()):
+            self.transpose_of.report_origin()
         return [
             found[node] if node in found else wrap(np.zeros(node.shape, node.dtype))
             for node in self.inputs
@@ -90,7 +103,14 @@ class _Trace:
     def transposed(self) -> "_Trace":
         """A trace whose `pull` pushes tangents forward: `pull` is linear, so differentiate it."""
         zeros = [np.zeros(out.shape, out.dtype) for out in self.outputs]
-        return _Trace(lambda cotangents: self.pull(cotangents, record=True), zeros)
+        trace = _Trace(lambda cotangents: self.pull(cotangents, record=True, check=False), zeros)
+        trace.transpose_of = self
+        return trace
+
+    def report_origin(self) -> None:
+        """Traces a NaN or inf through the user's own ops, and not through their derivatives."""
+        with switched(observer=None):
+            self.pull([wrap(np.ones(out.shape, out.dtype)) for out in self.outputs], record=False)
 
     def deliver(self, tree: Any, recorded: bool = False) -> Any:
         """Results in the form that the caller expects."""

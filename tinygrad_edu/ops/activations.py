@@ -87,7 +87,7 @@ def below_peak(x: Array, axis: Shape) -> tuple[Array, Array]:
         # NumPy reduces a short last axis one row at a time, but a first axis all at once.
         peak = np.maximum.reduce(x.reshape(-1, x.shape[-1]).T.copy()).reshape(*x.shape[:-1], 1)
     else:
-        peak = np.maximum.reduce(x, axis, None, None, True, -np.inf)
+        peak = np.maximum.reduce(x, axis, keepdims=True, initial=-np.inf)
     if np.count_nonzero(np.isfinite(peak)) == peak.size:
         return x - peak, peak
     with np.errstate(invalid="ignore"):

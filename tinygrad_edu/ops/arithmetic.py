@@ -6,6 +6,7 @@ import numpy as np
 
 from tinygrad_edu.op import Array, Op, elementwise
 from tinygrad_edu.ops.logic import equal, keep, logical_and
+from tinygrad_edu.ops.shape import copy
 
 # The operators reach the same ufuncs on arrays, and are ten times quicker on NumPy scalars.
 add = elementwise("add", operator.add, lambda g, out, x, y: g, lambda g, out, x, y: g)
@@ -82,13 +83,15 @@ def clip(
 ) -> Array:
     """As `numpy.clip`. The gradient passes where `a` lies on a bound."""
     low, high = (min if a_min is None else a_min), (max if a_max is None else a_max)
+    if low is None and high is None:
+        return copy(a)
     a = a if low is None else at_least(a, low)
     return a if high is None else at_most(a, high)
 
 
 def round(a: Array, decimals: int = 0) -> Array:
     """As `numpy.round`."""
-    return _round(a, decimals=decimals)
+    return _round(a, operator.index(decimals))
 
 
-_round = Op("round", np.round, lambda g, out, x, decimals: _flat(g, out))
+_round = elementwise("round", np.round, _flat, None)

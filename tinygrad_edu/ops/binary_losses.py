@@ -1,6 +1,7 @@
 """Binary cross-entropy, one loss per example. `nn.functional` checks shapes and averages them."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -53,14 +54,26 @@ bce = elementwise(
 )
 
 
+def _odds(z: Array, dtype: Any) -> Array:
+    """p / (1 − p), without the rounding in 1 − p, and held back from overflow."""
+    limit = math.log(np.finfo(dtype).max) - 1
+    return exp(clip(z, -limit, limit))
+
+
 def _through_sigmoid(g: Array, out: Array, p: Array, y: Array, z: Array) -> Shortcut:
     def slope() -> Array:
-        limit = math.log(np.finfo(p.dtype).max) - 1
-        odds = exp(clip(z, -limit, limit))  # p / (1 − p), without the rounding in 1 − p
+        odds = _odds(z, p.dtype)
         return g * (1 + odds) * (1 - y - y / odds)
 
     return Shortcut(slope, g * (p - y))
 
+
+def _exact_slope(g: Array, out: Array, z: Array) -> Array:
+    odds = _odds(z, out.dtype)
+    return g / (2 + odds + 1 / odds)
+
+
+sigmoid_with_exact_slope = elementwise("sigmoid", sigmoid.forward, _exact_slope)
 
 bce_of_sigmoid = elementwise(
     "binary_cross_entropy_of_sigmoid",

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from enum import Enum
 from itertools import islice
+from types import EllipsisType, NoneType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -26,6 +27,7 @@ class Placeholder(Enum):
 
 
 ARRAY = Placeholder.ARRAY
+_BASIC = (int, np.integer, np.bool_, NoneType, EllipsisType)
 
 
 def split_index(where: Any) -> tuple[Key, list[Array]]:
@@ -39,7 +41,7 @@ def split_index(where: Any) -> tuple[Key, list[Array]]:
             # A bound may be a Tensor, whose value could change before backward.
             bounds = part.start, part.stop, part.step
             part = slice(*[None if n is None else operator.index(n) for n in bounds])
-        elif not isinstance(part, int) and isinstance(part, Sequence):
+        elif not isinstance(part, _BASIC):  # a list, a range, another library's array
             array = np.asarray(part)
             arrays.append(array if array.size else array.astype(np.intp))
             part = ARRAY
@@ -62,7 +64,9 @@ def _may_repeat(arrays: Sequence[Array]) -> bool:
 def _gather(x: Array, *arrays: Array, key: Key) -> Array:
     out = x[join_index(key, arrays)]
     # A small view would keep all of `x` alive, once for each version of it in a loop of writes.
-    return out.copy() if out.base is not None and 2 * out.size <= x.size else out
+    # One by a single number in a Tensor could be a view of the caller's own array.
+    is_risky = 2 * out.size <= x.size or (arrays and not arrays[0].ndim)
+    return out.copy() if out.base is not None and is_risky else out
 
 
 gather = Op(

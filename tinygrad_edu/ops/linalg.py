@@ -12,6 +12,7 @@ from tinygrad_edu.ops.products import matmul
 from tinygrad_edu.ops.rearranging import tril
 from tinygrad_edu.ops.reductions import aligned, axes_of, product_of_others
 from tinygrad_edu.ops.shape import Axes, astype, expand_dims, moveaxis, squeeze
+from tinygrad_edu.ops.transcendental import over_length
 
 inv = Op(
     "inv",
@@ -60,11 +61,22 @@ det = Op(
     doc="As `numpy.linalg.det`. The gradient is exact for singular matrices too.",
 )
 
+
+def _invert_where_possible(a: Array) -> Array:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        singular = (np.linalg.slogdet(a).sign == 0)[..., None, None]
+        identity = np.eye(a.shape[-1], dtype=a.dtype)
+        return np.where(singular, np.nan, np.linalg.inv(np.where(singular, identity, a)))
+
+
+_inverse_or_nan = Op("inv", _invert_where_possible, *inv.rules)
 _det_sign = Op("det_sign", lambda a: np.linalg.slogdet(a).sign, None)
 _log_abs_det = Op(
     "logabsdet",
     lambda a: np.linalg.slogdet(a).logabsdet,
-    lambda g, out, a: g[..., None, None] * inv(a).mT,
+    lambda g, out, a: g[..., None, None] * _inverse_or_nan(a).mT,
 )
 
 
@@ -122,13 +134,13 @@ def _length(x: Array, axis: Shape, p: float) -> Array:
 
 
 def _length_rule(g: Array, out: Array, x: Array, axis: Shape, p: float) -> Array:
-    length = aligned(out, x, axis)
-    unit = x / (length + (length == 0))
-    slope = unit if p == 2 else keep(np.sign(unit) * abs(unit) ** (p - 1), unit != 0)
-    return keep(aligned(g, x, axis), length != 0) * slope
+    if p == 2:
+        return aligned(over_length(g, out), x, axis) * x
+    unit = over_length(x, aligned(out, x, axis))
+    return aligned(g, x, axis) * keep(np.sign(unit) * abs(unit) ** (p - 1), unit != 0)
 
 
-_p_norm = Op("norm", _length, _length_rule)
+p_norm = Op("norm", _length, _length_rule)
 
 
 def _vector_norm(x: Array, ord: float, axis: Shape) -> Array:
@@ -137,7 +149,7 @@ def _vector_norm(x: Array, ord: float, axis: Shape) -> Array:
     simple = {1: reductions.sum, np.inf: reductions.max, -np.inf: reductions.min}
     if ord in simple:
         return simple[ord](abs(x), axis)
-    return _p_norm(x, axis=axis, p=float(ord))
+    return p_norm(x, axis=axis, p=float(ord))
 
 
 def _matrix_norm(x: Array, ord: float | str) -> Array:
@@ -159,7 +171,7 @@ def norm(
     x = operand(x)
     x = x if x.dtype.kind == "f" else astype(x, np.float64)
     axes = axes_of(x, axis)
-    if ord is None or (ord == "fro" and len(axes) == 2):
+    if ord is None or (ord in ("f", "fro") and len(axes) == 2) or not x.size:
         result = _vector_norm(x, 2, axes)
     elif len(axes) == 1 and not isinstance(ord, str):
         result = _vector_norm(x, ord, axes)

@@ -10,7 +10,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tinygrad_edu.op import Array, Op, operand
 from tinygrad_edu.ops.arithmetic import multiply
-from tinygrad_edu.ops.shape import as_shape, reshape, reshaped, transpose
+from tinygrad_edu.ops.rearranging import diagonal
+from tinygrad_edu.ops.shape import as_shape, blank, reshape, reshaped, transpose
 
 
 def rows(x: Array) -> Array:
@@ -150,6 +151,14 @@ contraction: Op = Op(
 )
 
 
+def _rearranged(x: Array, term: str, result: str) -> Array:
+    """An einsum that sums nothing, and so is a view in NumPy."""
+    for letter in result:
+        while (i := term.index(letter)) != (j := term.rindex(letter)):
+            x, term = diagonal(x, 0, i, j), term[:i] + term[i + 1 : j] + term[j + 1 :] + letter
+    return transpose(x, [term.index(letter) for letter in result])
+
+
 def _from_sublists(arguments: Sequence[Any]) -> tuple[str, Sequence[Array]]:
     def spell(axes: Sequence[Any]) -> str:
         letters = string.ascii_uppercase + string.ascii_lowercase
@@ -184,4 +193,8 @@ def einsum(*arguments: Any, optimize: Any = None) -> Array:
     if dots and "..." not in result:
         raise ValueError(f"{problem}: the result needs '...' too.")
     terms = [t.replace("...", dots[len(dots) - n :]) for t, n in zip(terms, hidden, strict=True)]
-    return contraction(*operands, terms=tuple(terms), result=result.replace("...", dots))
+    result = result.replace("...", dots)
+    if len(terms) == 1 and sorted(set(terms[0])) == sorted(result):
+        np.einsum(f"{terms[0]}->{result}", blank(operands[0].shape))  # NumPy checks the lengths
+        return _rearranged(operands[0], terms[0], result)
+    return contraction(*operands, terms=tuple(terms), result=result)

@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tinygrad_edu.op import Array, Op, Shape, operand
 from tinygrad_edu.ops.indexing import ARRAY, index, scatter_add
 from tinygrad_edu.ops.logic import keep
+from tinygrad_edu.ops.partial import Scattered
 from tinygrad_edu.ops.shape import (
     Axes,
     along,
@@ -28,9 +29,9 @@ from tinygrad_edu.ops.shape import (
 
 def with_axis(a: Array, axis: int | None) -> tuple[Array, int]:
     """The array and a non-negative axis, where None means the only axis of the flattened array."""
-    if axis is None:
-        return ravel(a), 0
     a = operand(a)
+    if axis is None:
+        return a if a.ndim == 1 else ravel(a), 0
     return a, normalize_axis_index(axis, a.ndim)
 
 
@@ -60,12 +61,12 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
 _argsort = Op("argsort", lambda x, axis: np.argsort(x, axis, stable=True), None)
 
 
-def argsort(a: Array, axis: int | None = -1, kind: str | None = None) -> Array:
+def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     """As `numpy.argsort`. Always stable, whatever the `kind`."""
     return _argsort(a, axis=axis)
 
 
-def sort(a: Array, axis: int | None = -1, kind: str | None = None) -> Array:
+def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     """As `numpy.sort`. Equal elements keep their order, and their gradients with it."""
     return take_along_axis(a, argsort(a, axis), axis)
 
@@ -157,10 +158,22 @@ def _diagonal_index(rows: int, columns: int, k: int) -> tuple[Array, Array]:
     return row, row + k
 
 
+_diagonal = Op(
+    "diagonal",
+    lambda x, offset: x.diagonal(offset, -2, -1).copy(),
+    lambda g, out, x, offset: Scattered(
+        g, (..., ARRAY, ARRAY), _diagonal_index(x.shape[-2], x.shape[-1], offset)
+    ),
+    view=True,
+)
+
+
 def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     """As `numpy.diagonal`."""
-    a = moveaxis(a, (axis1, axis2), (-2, -1))
-    return index(a, (..., *_diagonal_index(a.shape[-2], a.shape[-1], offset)))
+    a = operand(a)
+    if a.ndim != 2 or (axis1, axis2) != (0, 1):
+        a = moveaxis(a, (axis1, axis2), (-2, -1))
+    return _diagonal(a, offset=offset)
 
 
 def diag(v: Array, k: int = 0) -> Array:

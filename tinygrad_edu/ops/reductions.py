@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import DTypeLike
 
-from tinygrad_edu.op import Array, Op, Shape, operand
+from tinygrad_edu.op import Array, Op, Shape, elementwise, operand
 from tinygrad_edu.ops.logic import isnan, keep
 from tinygrad_edu.ops.rearranging import diagonal, flip, with_axis
 from tinygrad_edu.ops.shape import (
@@ -24,6 +24,8 @@ from tinygrad_edu.ops.shape import (
     stack,
     total,
 )
+
+_FLOAT16_MAX = 65504
 
 
 def axes_of(a: Array, axis: Axes) -> Shape:
@@ -59,13 +61,26 @@ def _mean_forward(x: Array, axis: Shape, keepdims: Any) -> Array:
 
 
 def _mean_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
-    return _sum_rule(g / (x.size // (out.size or 1)), out, x, axis, keepdims)
+    n = x.size // (out.size or 1)
+    share = g * (1 / n) if n > _FLOAT16_MAX and g.dtype == np.float16 else g / n
+    return _sum_rule(share, out, x, axis, keepdims)
 
 
 def _extreme_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
     winners = (x == aligned(out, x, axis)) | isnan(x)
     ties = cast(_sum(winners, axis=axis, keepdims=True), dtype=g.dtype)
     return keep(aligned(g, x, axis) / ties, winners)
+
+
+def _times_forward(x: Array, y: Array) -> Array:
+    product = x * y
+    return np.where((x == 0) | (y == 0), 0, product) if np.isnan(product).any() else product
+
+
+# Among partial products an inf is only an overflow, so a factor of 0 still makes 0.
+_times: Op = elementwise(
+    "times", _times_forward, lambda g, out, x, y: _times(g, y), lambda g, out, x, y: _times(g, x)
+)
 
 
 def product_of_others(x: Array) -> Array:
@@ -79,8 +94,8 @@ def product_of_others(x: Array) -> Array:
     if n % 2:
         return product_of_others(concatenate([x, np.ones((*batch, 1), x.dtype)], -1))[..., :n]
     left, right = x[..., 0::2], x[..., 1::2]
-    other_pairs = product_of_others(left * right)
-    return reshape(stack([other_pairs * right, other_pairs * left], -1), x.shape)
+    other_pairs = product_of_others(_times(left, right))
+    return reshape(stack([_times(other_pairs, right), _times(other_pairs, left)], -1), x.shape)
 
 
 def _prod_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool) -> Array:
@@ -106,8 +121,8 @@ _mean = Op("mean", _mean_forward, _mean_rule, routes=True)
 _prod = Op("prod", np.multiply.reduce, _prod_rule)
 _max = Op("max", np.maximum.reduce, _extreme_rule)
 _min = Op("min", np.minimum.reduce, _extreme_rule)
-_var = Op("var", np.var, _var_rule)
-_std = Op("std", np.std, _std_rule)
+variance = Op("var", np.var, _var_rule)
+deviation = Op("std", np.std, _std_rule)
 _varies = Op(
     "varies",
     lambda x, **how: np.max(x, initial=-np.inf, **how) != np.min(x, initial=np.inf, **how),
@@ -167,12 +182,12 @@ def min(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
 
 def var(a: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """As `numpy.var`."""
-    return reduce(_var, a, axis, keepdims, ddof=ddof)
+    return reduce(variance, a, axis, keepdims, ddof=ddof)
 
 
 def std(a: Array, axis: Axes = None, *, ddof: float = 0, keepdims: bool = False) -> Array:
     """As `numpy.std`. The gradient is zero where all elements are equal."""
-    return reduce(_std, a, axis, keepdims, ddof=ddof)
+    return reduce(deviation, a, axis, keepdims, ddof=ddof)
 
 
 def any(a: Array, axis: Axes = None, *, keepdims: bool = False) -> Array:
@@ -203,16 +218,27 @@ def cumsum(a: Array, axis: int | None = None, dtype: DTypeLike | None = None) ->
     return _cumsum(a, axis=axis)
 
 
+def _cumprod_rule(g: Array, out: Array, x: Array, axis: int) -> Array:
+    """The product before each element, times g[i] + x[i+1] g[i+1] + x[i+1] x[i+2] g[i+2] + …"""
+
+    def cut(a: Array, start: int | None, stop: int | None = None) -> Array:
+        return a[along(axis, slice(start, stop))]
+
+    reach, between = 1, cut(x, 1)
+    while reach < x.shape[axis]:  # each round doubles the number of terms in every sum
+        g = concatenate([cut(g, 0, -reach) + _times(between, cut(g, reach)), cut(g, -reach)], axis)
+        between = _times(cut(between, 0, -reach), cut(between, reach))
+        reach *= 2
+    return concatenate([cut(g, 0, 1), _times(cut(out, 0, -1), cut(g, 1))], axis)
+
+
+_cumprod = Op("cumprod", np.cumprod, _cumprod_rule)
+
+
 def cumprod(a: Array, axis: int | None = None) -> Array:
     """As `numpy.cumprod`. The gradient is exact at zeros."""
     a, axis = with_axis(a, axis)
-    a = astype(a, np.prod(np.ones(1, a.dtype)).dtype)
-    reach = 1
-    while reach < a.shape[axis]:  # each round doubles how far back every product reaches
-        done, rest = a[along(axis, slice(reach))], a[along(axis, slice(reach, None))]
-        a = concatenate([done, rest * a[along(axis, slice(-reach))]], axis)
-        reach *= 2
-    return a
+    return _cumprod(a, axis=axis)
 
 
 def trace(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:

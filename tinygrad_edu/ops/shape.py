@@ -100,7 +100,7 @@ def _summing_along(axis: Shape, large: Shape, dtype: np.dtype[Any]) -> Callable[
 def total(x: Array, axis: Shape, keepdims: Any) -> Array:
     """`np.sum` of a plain array."""
     if x.size < 256 or len(axis) == x.ndim or x.dtype.kind != "f":
-        return np.add.reduce(x, axis, None, None, keepdims)
+        return np.add.reduce(x, axis, keepdims=keepdims)
     summed = _summing_along(axis, x.shape, x.dtype)(x)
     return summed if keepdims else summed.squeeze(axis)
 

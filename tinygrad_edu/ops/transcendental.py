@@ -23,7 +23,7 @@ arccos = elementwise("arccos", np.arccos, lambda g, out, x: -g / sqrt((1 - x) * 
 arctan = elementwise("arctan", np.arctan, lambda g, out, x: g / (1 + x * x))
 
 
-def _over_length(x: Array, length: Array) -> Array:
+def over_length(x: Array, length: Array) -> Array:
     """x / length, and zero at the origin, as for a norm."""
     return keep(x / (length + (length == 0)), length != 0)
 
@@ -31,8 +31,8 @@ def _over_length(x: Array, length: Array) -> Array:
 hypot = elementwise(
     "hypot",
     np.hypot,
-    lambda g, out, x, y: g * _over_length(x, out),
-    lambda g, out, x, y: g * _over_length(y, out),
+    lambda g, out, x, y: g * over_length(x, out),
+    lambda g, out, x, y: g * over_length(y, out),
 )
 arctan2 = elementwise(
     "arctan2",
