@@ -3,6 +3,8 @@ import pickle
 import signal
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -75,6 +77,16 @@ class Run:
         ]
         self.scheduler = lr_scheduler.SequentialLR(self.optimizer, phases, [3])
 
+    def state(self):
+        state = {name: part.state_dict() for name, part in vars(self).items()}
+        return state | {"random": tg.get_rng_state()}
+
+    def resume(self, state):
+        for name, part in vars(self).items():
+            part.load_state_dict(state[name])
+        tg.set_rng_state(state["random"])
+        return self
+
     def train(self, steps):
         losses = []
         while True:
@@ -100,14 +112,21 @@ def test_training_resumes_bit_for_bit(path, dtype, stop, kind):
 
     first = Run(0, dtype, kind)
     first.train(stop)
-    state = {name: part.state_dict() for name, part in vars(first).items()}
-    tg.save(state | {"random": tg.get_rng_state()}, path)
+    tg.save(first.state(), path)
+    assert Run(1, dtype, kind).resume(tg.load(path)).train(14 - stop) == expected
 
-    second, state = Run(1, dtype, kind), tg.load(path)
-    for name, part in vars(second).items():
-        part.load_state_dict(state[name])
-    tg.set_rng_state(state["random"])
-    assert second.train(14 - stop) == expected
+
+def test_a_checkpoint_of_format_1_still_resumes():
+    """Users have files like this one, so it must never be written afresh."""
+    state = tg.load(Path(__file__).with_name("checkpoint_format_1.safetensors"))
+    assert repr(state["extras"]) == repr(
+        [tg.Tensor([1.5], True, name="W1"), np.arange(3, dtype="u1"), np.float32(2), (None, np.inf)]
+    )
+    run = Run(1, np.float64, tg.optim.AdamW).resume(state)
+    run.model.eval()
+    run.train(2)
+    for name, weight in run.model.state_dict().items():
+        np.testing.assert_allclose(weight, state["two steps later"][name], atol=1e-9)
 
 
 def test_weights_pass_to_pytorch_and_back(path):
@@ -225,6 +244,15 @@ def test_a_save_that_runs_out_of_room_or_is_killed_leaves_the_old_file(path, kil
         assert done.returncode == -signal.SIGXFSZ
     else:
         assert "OSError: Could not save" in done.stderr and list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("during", ["os.fsync", "os.replace", "tinygrad_edu.checkpoint.safe_open"])
+def test_ctrl_c_in_a_save_leaves_the_old_file_and_nothing_else(path, monkeypatch, during):
+    tg.save("old", path)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(during, Mock(side_effect=KeyboardInterrupt))
+        tg.save("new", path)
+    assert tg.load(path) == "old" and list(path.parent.iterdir()) == [path]
 
 
 @posix_only

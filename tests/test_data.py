@@ -90,7 +90,7 @@ def test_gradients_reach_a_tensor_that_is_batched():
 
 
 def test_any_dataset_with_a_length_is_stacked():
-    class Pairs:
+    class Pairs(tg.data.Dataset):
         def __len__(self):
             return 3
 

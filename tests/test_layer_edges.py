@@ -72,8 +72,8 @@ def test_pooling_of_every_geometry_matches_pytorch_on_ties():
     for n, k, stride, padding, ceil_mode, wide in itertools.product(
         (3, 7), (2, 3, 4), (1, 2, 5), (0, 1), (False, True), (False, True)
     ):
-        x, how = floats(2, 1, n, 8).round(), {"ceil_mode": ceil_mode, "padding": padding}
-        for name, more in ("max", {"dilation": 1 + wide}), ("avg", {"count_include_pad": wide}):
+        x, how = floats(2, 1, n, 8).round(), {"padding": padding}
+        for name, more in ("max", {"dilation": 1 + wide, "ceil_mode": ceil_mode}), ("avg", {}):
             ours, theirs = (getattr(f, f"{name}_pool2d") for f in (F, torch.nn.functional))
             given = torch.tensor(x, requires_grad=True)
             try:
@@ -191,7 +191,12 @@ REFUSED = {
     "divide into groups": lambda: nn.Conv2d(3, 4, 3, groups=2),
     "stride must be": lambda: nn.Conv2d(1, 1, 3, stride=0),
     "kernel_size must be": lambda: nn.Conv2d(1, 1, 3.0),
-    "padding_mode must be": lambda: nn.Conv2d(1, 1, 3, padding_mode="mirror"),
+    "not one of the 3 rows": lambda: nn.Embedding(3, 2, padding_idx=3),
+    "runs on the CPU": lambda: nn.ReLU().to("cuda"),
+    r"mask \(4, 1, 2, 2\) does not": lambda: F.scaled_dot_product_attention(
+        *ones((3, 4, 2, 5)), ones((4, 1, 2, 2), bool)
+    ),
+    "one-hot rows": lambda: F.cross_entropy(ones(3), [0, 1, 1]),
     "a weight and bias": lambda: F.layer_norm(ones((2, 3)), 3, ones((2, 1))),
     "handed a tuple": lambda: nn.Sequential(nn.GRU(1, 1), nn.Linear(1, 1))(ones((2, 1))),
     "over half": lambda: F.max_pool2d(ones((1, 4, 4)), 2, padding=2),

@@ -68,6 +68,18 @@ def test_layers_appended_later_count_and_follow_the_mode():
     assert not model.eval().layers[1].training
 
 
+def test_layers_held_by_the_class_are_trained_too():
+    class Base(nn.Module):
+        layers = []  # noqa: RUF012
+        head = tiny()
+
+    class Net(Base):
+        def __init__(self):
+            self.layers.append(tiny())
+
+    assert names(Net()) == ["layers.0.weight", "head.weight"]
+
+
 def test_what_cannot_be_trained_or_named_is_reported():
     with pytest.raises(TypeError, match="Use a list"):
         names(Holder(layers={tiny()}))
@@ -127,7 +139,7 @@ def test_astype_keeps_the_parameters_and_converts_their_gradients():
     model.astype("float32")
     for old, new in zip(before, model.parameters(), strict=True):
         assert old is new and new.requires_grad and new.dtype == new.grad.dtype == np.float32
-    with pytest.raises(AttributeError, match="astype"):
+    with pytest.raises(TypeError, match="astype"):
         model.float()
     with pytest.raises(TypeError, match="floating-point"):
         model.astype(int)
@@ -224,11 +236,9 @@ def test_lists_and_dicts_of_modules():
 
 def test_forward_hooks():
     layer = nn.Identity()
-    before = layer.register_forward_pre_hook(lambda module, args: args[0] + 1)
-    after = layer.register_forward_hook(lambda module, args, out: out * args[0])
-    assert (layer(2), nn.Identity()(2)) == (9, 2)
-    before.remove()
-    after.remove()
+    handle = layer.register_forward_hook(lambda module, args, out: out * args[0])
+    assert (layer(3), nn.Identity()(3)) == (9, 3)
+    handle.remove()
     assert layer(2) == 2
 
 

@@ -14,10 +14,14 @@ from tinygrad_edu.ops.shape import along
 from tinygrad_edu.tensor import Tensor, wrap
 from tinygrad_edu.trees import leaves_like, rebuild
 
-__all__ = ["DataLoader", "TensorDataset", "flower"]
+__all__ = ["DataLoader", "Dataset", "TensorDataset", "flower"]
 
 
-class TensorDataset:
+class Dataset:
+    """A base class for your own data. Define `__len__`, and `__getitem__` for one example."""
+
+
+class TensorDataset(Dataset):
     """Arrays that each hold the same examples along `axis`. Use `axis=1` for examples in columns.
 
     The arrays are not copied, so they may be larger than memory (`numpy.memmap`). Batches are.

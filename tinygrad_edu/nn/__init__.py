@@ -18,9 +18,7 @@ from tinygrad_edu.nn.containers import (
     ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential,
 )
 from tinygrad_edu.nn.convolution import Conv1d, Conv2d
-from tinygrad_edu.nn.layers import (
-    Dropout, Dropout2d, Embedding, Flatten, Identity, Linear, Unflatten,
-)
+from tinygrad_edu.nn.layers import Dropout, Dropout2d, Embedding, Flatten, Identity, Linear
 from tinygrad_edu.nn.losses import (
     BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss,
 )
@@ -37,5 +35,5 @@ __all__ = [
     "MaxPool2d", "Module", "ModuleDict", "ModuleList", "MultiheadAttention", "NLLLoss", "Parameter",
     "ParameterDict", "ParameterList", "RNNCell", "ReLU", "Sequential", "SiLU", "Sigmoid",
     "SmoothL1Loss", "Softmax", "Softplus", "Tanh", "TransformerEncoder", "TransformerEncoderLayer",
-    "Unflatten", "functional", "init", "utils",
+    "functional", "init", "utils",
 ]

@@ -9,8 +9,8 @@ from tinygrad_edu.nn.module import Module
 from tinygrad_edu.op import Array, operand
 from tinygrad_edu.ops import activations
 from tinygrad_edu.ops.activations import sigmoid
+from tinygrad_edu.ops.arithmetic import at_most
 from tinygrad_edu.ops.gaussian import normal_cdf
-from tinygrad_edu.ops.logic import keep, where
 from tinygrad_edu.ops.transcendental import expm1, tanh
 
 
@@ -26,8 +26,7 @@ def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
 
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """x where it is positive, else alpha · (exp(x) − 1)."""
-    positive = (x := operand(input)) > 0
-    return where(positive, x, alpha * expm1(keep(x, ~positive)))
+    return relu(input) + alpha * expm1(at_most(input, 0))
 
 
 def gelu(input: Array, approximate: str = "none") -> Array:

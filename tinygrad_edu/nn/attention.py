@@ -14,6 +14,7 @@ from tinygrad_edu.nn.containers import ModuleList
 from tinygrad_edu.nn.layers import (
     Dropout,
     Linear,
+    check_broadcasts,
     checked_probability,
     dropout,
     linear,
@@ -50,6 +51,7 @@ def _attention_weights(
     if is_causal:
         scores = scores + _additive(np.tri(*scores.shape[-2:], dtype=bool), scores.dtype, False)
     if mask is not None:
+        check_broadcasts("attention mask", mask, scores.shape)
         scores = scores + _additive(mask, scores.dtype, true_blocks=False)
     return dropout(softmax(scores), dropout_p)
 

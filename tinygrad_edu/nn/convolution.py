@@ -2,7 +2,7 @@
 
 from tinygrad_edu.creation import Type
 from tinygrad_edu.mistakes import describe
-from tinygrad_edu.nn.layers import Weighted, pad
+from tinygrad_edu.nn.layers import Weighted
 from tinygrad_edu.nn.windows import (
     Sizes,
     as_images,
@@ -66,7 +66,6 @@ class _Conv(Weighted):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
-        padding_mode: str = "zeros",
         *,
         dtype: Type = None,
     ) -> None:
@@ -75,23 +74,17 @@ class _Conv(Weighted):
                 f"in_channels={in_channels} and out_channels={out_channels} must both divide into "
                 f"groups={groups}."
             )
-        if padding_mode not in (modes := ("zeros", "reflect", "replicate", "circular")):
-            raise ValueError(f"padding_mode must be one of {modes}, not {padding_mode!r}.")
         axes = self._axes
         window = window_of(axes, kernel_size, stride, padding, dilation)
         self.in_channels, self.out_channels, self.groups = in_channels, out_channels, groups
         self.kernel_size, self.stride = window.size[-axes:], window.stride[-axes:]
         self.padding = padding if isinstance(padding, str) else per_axis("", padding, axes, 0)
-        self.dilation, self.padding_mode = window.dilation[-axes:], padding_mode
+        self.dilation = window.dilation[-axes:]
         super().__init__((out_channels, in_channels // groups, *self.kernel_size), bias, dtype)
 
     def forward(self, input: Array) -> Array:
-        axes, geometry = self._axes, (self.stride, self.padding, self.dilation)
-        if self.padding_mode != "zeros":
-            down, across = window_of(axes, self.kernel_size, *geometry).padding
-            input = pad(input, (across + down)[: 2 * axes], self.padding_mode)
-            geometry = self.stride, "valid", self.dilation
-        return _conv(axes, input, self.weight, self.bias, *geometry, self.groups)
+        geometry = self.stride, self.padding, self.dilation
+        return _conv(self._axes, input, self.weight, self.bias, *geometry, self.groups)
 
 
 class Conv1d(_Conv):

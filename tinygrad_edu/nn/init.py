@@ -12,6 +12,11 @@ from tinygrad_edu.modes import no_grad
 from tinygrad_edu.op import Array
 from tinygrad_edu.tensor import Tensor
 
+__all__ = [
+    "calculate_gain", "constant_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
 
 def constant_(tensor: Tensor, val: Array) -> Tensor:
     """Fills with `val`."""

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tinygrad_edu.creation import Type, rand
+from tinygrad_edu.mistakes import describe
 from tinygrad_edu.nn import init
 from tinygrad_edu.nn.module import Module, Parameter
 from tinygrad_edu.op import Array, Shape, operand
@@ -26,6 +27,13 @@ def new_parameter(shape: Shape, dtype: Type) -> Parameter:
     if not all(isinstance(n, int | np.integer) and n >= 0 for n in shape):
         raise ValueError(f"A layer's sizes must be whole numbers, but its weight would be {shape}.")
     return Parameter(np.zeros(shape, dtype), dtype=dtype)
+
+
+def check_broadcasts(role: str, x: Array, shape: Shape) -> None:
+    """Refuses an `x` that would make a result larger than `shape`."""
+    sizes = zip(np.shape(x)[::-1], shape[::-1], strict=False)
+    if np.ndim(x) > len(shape) or any(n not in (1, wanted) for n, wanted in sizes):
+        raise ValueError(f"The {role} {describe(x)} does not broadcast to {shape}.")
 
 
 class Weighted(Module):
@@ -101,6 +109,8 @@ class Embedding(Module):
         *,
         dtype: Type = None,
     ) -> None:
+        if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
+            raise ValueError(f"padding_idx={padding_idx} is not one of the {num_embeddings} rows.")
         self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
         self.padding_idx = padding_idx
         self.weight = new_parameter((num_embeddings, embedding_dim), dtype)
@@ -210,15 +220,3 @@ class Flatten(Module):
         return reshape(
             input, (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
         )
-
-
-class Unflatten(Module):
-    """Splits the axis `dim` into the shape `unflattened_size`."""
-
-    def __init__(self, dim: int, unflattened_size: Shape) -> None:
-        self.dim, self.unflattened_size = dim, tuple(unflattened_size)
-
-    def forward(self, input: Array) -> Array:
-        shape = operand(input).shape
-        axis = normalize_axis_index(self.dim, len(shape))
-        return reshape(input, (*shape[:axis], *self.unflattened_size, *shape[axis + 1 :]))

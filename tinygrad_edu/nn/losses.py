@@ -4,12 +4,13 @@ import numpy as np
 
 from tinygrad_edu.graph import mode
 from tinygrad_edu.mistakes import describe
+from tinygrad_edu.nn.layers import check_broadcasts
 from tinygrad_edu.nn.module import Module
 from tinygrad_edu.op import Array, operand
 from tinygrad_edu.ops import arithmetic, binary_losses, losses, reductions
 from tinygrad_edu.ops.activations import log_softmax, softplus
 from tinygrad_edu.ops.indexing import index
-from tinygrad_edu.ops.logic import keep, where
+from tinygrad_edu.ops.logic import isinf, keep
 from tinygrad_edu.ops.products import rows
 from tinygrad_edu.ops.shape import astype, moveaxis, reshape
 from tinygrad_edu.tensor import Tensor
@@ -48,11 +49,8 @@ def _paired(loss: str, input: Array, target: Array) -> tuple[Array, Array]:
 def _weighted(loss: Array, weight: Array) -> Array:
     if weight is None:
         return loss
-    weight = _in_type_of(loss, weight)
-    sizes = zip(weight.shape[::-1], loss.shape[::-1], strict=False)
-    if weight.ndim > loss.ndim or any(n not in (1, wanted) for n, wanted in sizes):
-        raise ValueError(f"The weight {describe(weight)} does not broadcast to {loss.shape}.")
-    return loss * weight
+    check_broadcasts("weight", weight, loss.shape)
+    return loss * _in_type_of(loss, weight)
 
 
 def mse_loss(input: Array, target: Array, reduction: str = "mean") -> Array:
@@ -73,9 +71,8 @@ def huber_loss(input: Array, target: Array, reduction: str = "mean", delta: floa
         raise ValueError(f"The width of the loss's quadratic part must be positive, not {delta}.")
     input, target = _paired("huber_loss", input, target)
     error = input - target
-    size = arithmetic.abs(error)
-    loss = where(size < delta, 0.5 * arithmetic.square(error), delta * (size - 0.5 * delta))
-    return _reduced(loss, reduction)
+    slope = arithmetic.clip(error, -delta, delta)
+    return _reduced(slope * (error - 0.5 * slope), reduction)
 
 
 def smooth_l1_loss(
@@ -119,7 +116,7 @@ def binary_cross_entropy_with_logits(
 
 def _times(share: Array, surprise: Array) -> Array:
     """share · surprise, where a share of 0 makes even an infinite surprise count for nothing."""
-    return share * keep(surprise, (share != 0) | (surprise != np.inf))
+    return share * keep(surprise, (share != 0) | ~isinf(surprise))
 
 
 def _by_class(loss: str, input: Array, weight: Array) -> tuple[Array, Array]:
@@ -188,9 +185,27 @@ def nll_loss(
     return _over_labels(loss, weights, counted, input, reduction)
 
 
-def _expected_surprise(scores: Array, shares: Array, weight: Array) -> Array:
+def _shares(input: Array, target: Array) -> Array:
+    """A target of probabilities, as a row per example."""
+    shares, _ = _by_class("cross_entropy", target, None)
+    if shares.shape[1] == 1:  # the loss would be 0 whatever the score
+        raise ValueError(
+            f"cross_entropy needs a score for each of two or more classes, not {describe(input)}. "
+            "For one score, use binary_cross_entropy_with_logits."
+        )
+    if shares.dtype.kind != "f":  # most likely labels, beside one score for each example
+        raise ValueError(
+            f"cross_entropy: the input {describe(input)} needs labels {_example_shape(input)}, not "
+            f"{describe(target)}. If those are one-hot rows, use .astype(float)."
+        )
+    return shares
+
+
+def _expected_surprise(scores: Array, shares: Array, weight: Array, smoothing: float) -> Array:
+    if smoothing:
+        shares = shares * (1 - smoothing) + smoothing / shares.shape[1]
     shares = shares if weight is None else shares * weight
-    return reductions.sum(_times(shares, -log_softmax(scores)), -1)
+    return -reductions.sum(_times(shares, log_softmax(scores)), -1)
 
 
 def cross_entropy(
@@ -211,26 +226,19 @@ def cross_entropy(
         raise ValueError(f"label_smoothing must lie between 0 and 1, not {label_smoothing}.")
     input, target = operand(input), operand(target)
     scores, weight = _by_class("cross_entropy", input, weight)
-    spread = label_smoothing / max(scores.shape[1], 1)
+    weights = counted = None
     if target.shape == input.shape:
-        if scores.shape[1] == 1:  # the loss would be 0 whatever the score
-            raise ValueError(
-                f"cross_entropy needs a score for each of two or more classes, not "
-                f"{describe(input)}. For one score, use binary_cross_entropy_with_logits."
-            )
-        shares, _ = _by_class("cross_entropy", _in_type_of(input, target), None)
-        shares = shares * (1 - label_smoothing) + spread if label_smoothing else shares
-        return _over_labels(
-            _expected_surprise(scores, shares, weight), None, None, input, reduction
-        )
-
-    labels, counted = _labels("cross_entropy", input, target, ignore_index)
-    scores = scores if counted is None else keep(scores, counted[:, None])
-    loss = losses.softmax_cross_entropy(scores, labels)
-    weights = None if weight is None else index(weight, labels)
-    loss = _weighted(loss, weights)
-    if label_smoothing:
-        loss = loss * (1 - label_smoothing) + _expected_surprise(scores, spread, weight)
+        loss = _expected_surprise(scores, _shares(input, target), weight, label_smoothing)
+    else:
+        labels, counted = _labels("cross_entropy", input, target, ignore_index)
+        scores = scores if counted is None else keep(scores, counted[:, None])
+        if label_smoothing:
+            shares = _in_type_of(input, losses.one_hot(labels, classes=scores.shape[1]))
+            loss = _expected_surprise(scores, shares, weight, label_smoothing)
+        else:
+            loss = losses.softmax_cross_entropy(scores, labels)
+        weights = None if weight is None else index(weight, labels)
+        loss = loss if label_smoothing else _weighted(loss, weights)
     return _over_labels(loss, weights, counted, input, reduction)
 
 

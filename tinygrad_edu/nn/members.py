@@ -20,6 +20,10 @@ class Member:
     __slots__ = ()
 
 
+def may_hold_members(value: Any) -> bool:
+    return isinstance(value, (Member, *_CONTAINERS))
+
+
 def members_in(
     items: Iterable[tuple[Any, Any]], path: str = "", above: tuple[int, ...] = ()
 ) -> list[Named]:

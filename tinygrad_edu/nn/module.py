@@ -5,16 +5,16 @@ from __future__ import annotations
 import inspect
 import reprlib
 import textwrap
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_edu.graph import Mode, Scope, mode
 from tinygrad_edu.mistakes import real_array
-from tinygrad_edu.nn.members import Member, Named, dotted, each_once, members_in
+from tinygrad_edu.nn.members import Member, Named, dotted, each_once, may_hold_members, members_in
 from tinygrad_edu.op import Array
 from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor, wrap
 
@@ -56,8 +56,13 @@ class Module(Member):
     # Defaults on the class, so that a subclass works even if it forgets super().__init__().
     training: bool = True
     _buffer_is_saved: Mapping[str, bool] = {}
-    _hooks_before: list[Callable[..., Any]] | None = None
-    _hooks_after: list[Callable[..., Any]] | None = None
+    _held_by_class: tuple[str, ...] = ()  # as in `layers = []` in the body of a class
+    _hooks: Sequence[Callable[..., Any]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        held = [name for name, value in vars(cls).items() if may_hold_members(value)]
+        cls._held_by_class = (*cls._held_by_class, *held)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the module itself to run it."""
@@ -67,31 +72,19 @@ class Module(Member):
         recording, strict, observer, scope = mode.get()
         token = mode.set(tuple.__new__(Mode, (recording, strict, observer, Scope(self, scope))))
         try:
-            if self._hooks_before or self._hooks_after:
-                return self._forward_with_hooks(args, kwargs)
-            return self.forward(*args, **kwargs)
+            out = self.forward(*args, **kwargs)
+            for hook in tuple(self._hooks):  # a hook may remove itself
+                if (changed := hook(self, args, out)) is not None:
+                    out = changed
+            return out
         finally:
             mode.reset(token)
 
-    def _forward_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for hook in tuple(self._hooks_before or ()):
-            if (changed := hook(self, args)) is not None:
-                args = changed if isinstance(changed, tuple) else (changed,)
-        out = self.forward(*args, **kwargs)
-        for hook in tuple(self._hooks_after or ()):
-            if (changed := hook(self, args, out)) is not None:
-                out = changed
-        return out
-
-    def register_forward_pre_hook(self, hook: Callable[..., Any]) -> HookHandle:
-        """Calls `hook(module, args)` before each call. What it returns replaces the arguments."""
-        vars(self).setdefault("_hooks_before", []).append(hook)
-        return HookHandle(vars(self)["_hooks_before"], hook)
-
     def register_forward_hook(self, hook: Callable[..., Any]) -> HookHandle:
         """Calls `hook(module, args, out)` after each call. What it returns replaces `out`."""
-        vars(self).setdefault("_hooks_after", []).append(hook)
-        return HookHandle(vars(self)["_hooks_after"], hook)
+        hooks = vars(self).setdefault("_hooks", [])
+        hooks.append(hook)
+        return HookHandle(hooks, hook)
 
     # Adding members
 
@@ -106,14 +99,6 @@ class Module(Member):
             if name in self._buffer_is_saved:
                 value = as_tensor(value)
         object.__setattr__(self, name, value)
-
-    def __getattr__(self, name: str) -> Any:
-        if name in ("to", "cpu", "cuda", "float", "double", "half"):
-            raise AttributeError(
-                f"A module has no .{name}(): everything runs on the CPU, and .astype(np.float32) "
-                "changes the dtype."
-            )
-        return object.__getattribute__(self, name)  # raises Python's own error
 
     def _add(self, name: str, value: Any, kind: type) -> None:
         if not isinstance(name, str) or not name or "." in name or hasattr(type(self), name):
@@ -138,7 +123,7 @@ class Module(Member):
     # Finding members
 
     def _attributes(self) -> Iterable[tuple[Any, Any]]:
-        return vars(self).items()
+        return ({name: getattr(self, name) for name in self._held_by_class} | vars(self)).items()
 
     def _members(self) -> list[Named]:
         """This module's own parameters and children, by name."""
@@ -257,6 +242,12 @@ class Module(Member):
                 tensor.grad = grad
         return self
 
+    def to(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """Refuses, and says what to write in place of PyTorch's `to`, `cuda` or `float`."""
+        raise TypeError("Everything runs on the CPU. To change the dtype, use .astype(np.float32).")
+
+    cpu = cuda = float = double = to
+
     # Saving and loading
 
     def _state(self) -> dict[str, Tensor]:
@@ -322,12 +313,10 @@ class Module(Member):
             value = value.item() if isinstance(value, np.generic) else value
             if value is None and argument.default is True:  # as with bias=False
                 value = False
-            plain = isinstance(value, int | float | str | tuple | None)
-            if plain and not members_in([(name, value)]):
-                repeated = isinstance(value, tuple) and all(n == argument.default for n in value)
-                shown += [f"{name}={reprlib.repr(value)}"] * (
-                    value != argument.default and not repeated
-                )
+            each = value if type(value) is tuple else (value,)  # stride=1 is kept as (1, 1)
+            plain = all(isinstance(x, int | float | str | None) for x in each)
+            if plain and value != argument.default and each.count(argument.default) < len(each):
+                shown.append(f"{name}={reprlib.repr(value)}")
         return ", ".join(shown)
 
     def _describe(self, above: tuple[int, ...]) -> str:

@@ -4,6 +4,7 @@ import numpy as np
 
 from tinygrad_edu.creation import Size, Type
 from tinygrad_edu.mistakes import describe
+from tinygrad_edu.modes import no_grad
 from tinygrad_edu.nn import init
 from tinygrad_edu.nn.layers import new_parameter
 from tinygrad_edu.nn.module import Module
@@ -12,7 +13,7 @@ from tinygrad_edu.ops import reductions
 from tinygrad_edu.ops.arithmetic import at_least, sqrt, square
 from tinygrad_edu.ops.linalg import norm
 from tinygrad_edu.ops.shape import as_shape, astype, reshape
-from tinygrad_edu.tensor import Tensor, as_tensor
+from tinygrad_edu.tensor import Tensor
 
 
 def _moments(x: Array, axis: Shape) -> tuple[Array, Array, Array]:
@@ -50,8 +51,8 @@ def layer_norm(
 def _follow(running: Tensor, batch: Array, momentum: Array) -> None:
     if not isinstance(running, Tensor):
         raise TypeError("batch_norm updates its running statistics, so they must be Tensors.")
-    moved = running.data * (1 - momentum) + as_tensor(batch).detach().ravel() * momentum
-    running.data = moved.astype(running.dtype)
+    with no_grad():
+        running += (batch.reshape(-1) - running) * momentum
 
 
 def batch_norm(

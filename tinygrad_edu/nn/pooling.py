@@ -1,7 +1,4 @@
-"""Pooling, each kind as a function and as a module. `stride` defaults to the kernel's size.
-
-With `ceil_mode`, a last window that hangs over the edge counts too.
-"""
+"""Pooling, each kind as a function and as a module. `stride` defaults to the kernel's size."""
 
 import numpy as np
 
@@ -62,7 +59,10 @@ def _max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Array:
-    """Each window's maximum, in (N, C, L) or (N, C, H, W). The first of a tie gets the gradient."""
+    """Each window's maximum, in (N, C, L) or (N, C, H, W). The first of a tie gets the gradient.
+
+    With `ceil_mode`, a last window that hangs over the edge counts too.
+    """
     images = as_images(layer := f"max_pool{axes}d", input, axes)
     window = _pooling_window(
         layer, images, axes, (kernel_size, stride, padding, dilation), ceil_mode
@@ -75,29 +75,14 @@ def _max_pool(
 
 
 def _avg_pool(
-    axes: int,
-    input: Array,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    ceil_mode: bool = False,
-    count_include_pad: bool = True,
+    axes: int, input: Array, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0
 ) -> Array:
-    """Each window's mean, in (N, C, L) or (N, C, H, W)."""
+    """Each window's mean, in (N, C, L) or (N, C, H, W). The padding counts as zeros."""
     images = as_images(layer := f"avg_pool{axes}d", input, axes)
-    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, 1), ceil_mode)
-    pooled = images
+    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, 1), False)
     for stage in _stages(window):
-        pooled = reductions.mean(unfold(pooled, 0, window=stage), 0)
-    if ceil_mode or not count_include_pad:  # windows at the edge may count fewer elements
-        shares = []
-        for n, places, k, s, (before, _), _ in zip(
-            images.shape[2:], pooled.shape[2:], *window, strict=True
-        ):
-            starts, margin = np.arange(places) * s - before, before * count_include_pad
-            shares.append((np.minimum(starts + k, n + margin) - np.maximum(starts, -margin)) / k)
-        pooled = pooled / np.outer(*shares).astype(pooled.dtype)
-    return like_input(pooled, input, axes)
+        images = reductions.mean(unfold(images, 0, window=stage), 0)
+    return like_input(images, input, axes)
 
 
 max_pool1d, max_pool2d = for_axes(1, _max_pool), for_axes(2, _max_pool)
@@ -115,8 +100,8 @@ def adaptive_avg_pool2d(input: Array, output_size: Sizes) -> Array:
     """Averages (N, C, H, W) down to the height and width `output_size`."""
     images = as_images("adaptive_avg_pool2d", input, 2)
     (rows, columns), (height, width) = per_axis("output_size", output_size, 2), images.shape[2:]
-    if height % rows == width % columns == 0:
-        return avg_pool2d(input, (height // rows, width // columns))
+    if rows == columns == 1:
+        return reductions.mean(input, (-2, -1), keepdims=True)
     across = matmul(input, _averaging_matrix(columns, width, images).T)
     return matmul(_averaging_matrix(rows, height, images), across)
 
@@ -156,20 +141,12 @@ class MaxPool2d(_MaxPool):
 class _AvgPool(Module):
     _axes: int
 
-    def __init__(
-        self,
-        kernel_size: Sizes,
-        stride: Sizes | None = None,
-        padding: Sizes = 0,
-        ceil_mode: bool = False,
-        count_include_pad: bool = True,
-    ) -> None:
+    def __init__(self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0) -> None:
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.ceil_mode, self.count_include_pad = padding, ceil_mode, count_include_pad
+        self.padding = padding
 
     def forward(self, input: Array) -> Array:
-        geometry = self.kernel_size, self.stride, self.padding
-        return _avg_pool(self._axes, input, *geometry, self.ceil_mode, self.count_include_pad)
+        return _avg_pool(self._axes, input, self.kernel_size, self.stride, self.padding)
 
 
 class AvgPool1d(_AvgPool):
