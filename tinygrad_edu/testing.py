@@ -18,7 +18,7 @@ from hypothesis.extra import numpy as numpy_strategies
 from numpy.typing import NDArray
 
 from tinygrad_edu.checking import GradcheckError, Report, gradcheck
-from tinygrad_edu.checking.arguments import argument_names
+from tinygrad_edu.checking.subjects import argument_names
 from tinygrad_edu.op import Op, Shape
 
 __all__ = ["arrays", "broadcastable_shapes", "check_layer", "shapes"]
@@ -113,7 +113,7 @@ class _Example(NamedTuple):
     def enlarged(self) -> list[_Example]:
         """This example with longer axes, all different, and with both signs."""
         longer = {axis: 3 + i for i, axis in enumerate(self.lengths)}
-        batches = dict.fromkeys(self.batches, (12,))
+        batches: dict[int, Shape] = dict.fromkeys(self.batches, (12,))
         mixed = self._replace(signs=dict.fromkeys(self.signs, "of either sign"), lengths=longer)
         return [mixed._replace(batches=batches), mixed, self._replace(lengths=longer)]
 

@@ -2,9 +2,9 @@
 
 Read in this order:
 
-    check         gradcheck itself, and `report`, what it returns
+    check         gradcheck itself. It returns a `report`, whose rows come from `results`.
     slopes        one derivative, measured with an error bar
-    trials        a gradient compared with such slopes, in random directions
+    trials        one backward pass, and the slopes to compare it with
     outcomes      which trials to run, and what to do at a kink
     evidence      the true gradient of an input that failed
     causes        tests that tell one mistake from another, with `factors`, `layouts` and `regions`

@@ -1,173 +1,161 @@
 """Subjects whose backward pass is handwritten on plain arrays: custom ops, and NumPy costs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.checking.arguments import argument_names, values_of, variables
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.subjects import BackwardError, Point, Subject, changed, floating, same
+from tinygrad_edu.checking.subjects import BackwardError, Point, Subject, changed, plain, same
 from tinygrad_edu.checking.surroundings import Surroundings
-from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.mistakes import real_array
-from tinygrad_edu.op import Array, Shape
+from tinygrad_edu.op import Array
 from tinygrad_edu.tensor import Tensor
-from tinygrad_edu.trees import leaves
+from tinygrad_edu.trees import leaves, map_leaves
+
+_UNREPEATABLE = (
+    "backward gives another result when called again with the same arguments. If it draws random "
+    "numbers, keep those of forward in the cache; if it adds into an array that outlives the call, "
+    "start from zeros each time."
+)
+_CACHE_CHANGED = (
+    "backward changes its cache in place, so a second backward pass goes wrong. Work on a .copy()."
+)
 
 
 class ArrayOp(Subject):
     """A custom op, whose forward and backward are called directly so that nothing is hidden."""
 
     def __init__(
-        self,
-        op: CustomOp,
-        inputs: Sequence[Any],
-        surroundings: Surroundings,
-        options: dict[str, Any] | None = None,
+        self, op: Any, inputs: Sequence[Any], surroundings: Surroundings, options: dict[str, Any]
     ) -> None:
-        chosen = [x for x in variables(op, inputs) if len(x.path) == 1]
-        super().__init__(op, inputs, surroundings, chosen)
-        self.options = options or {}
+        super().__init__(op, inputs, surroundings)
+        self.options = options
+        self._choose([x for x in self._floats() if len(x.path) == 1])
 
-    def _copies(self, point: Point) -> list[Any]:
-        return [_own(x) for x in self._arguments(point)]
+    def copies(self, point: Point) -> list[Any]:
+        """Arguments that the user's code may write to."""
+        arrays = {x.path: x.value for x in self.given if isinstance(x.value, Tensor | np.ndarray)}
+        arrays |= {x.path: value for x, value in zip(self.variables, point, strict=True)}
+        return self._arguments({path: _own(value) for path, value in arrays.items()})
 
-    def start(self) -> Array:
-        self.surroundings.rewind()
-        self.f(*self._arguments(self.point), **self.options)  # it says if forward is malformed
-        self.surroundings.notice_changes()
-        return super().start()
+    def run(self, arguments: list[Any]) -> tuple[Array, Any]:
+        result = self.f.forward(*arguments, **self.options)
+        if not isinstance(result, tuple) or len(result) != 2 or isinstance(result[0], tuple):
+            self.f(*arguments, **self.options)  # the op says what forward must return
+        return real_array(result[0], copy=None), result[1]
 
-    def _forward(self, point: Point) -> list[Array]:
-        return [real_array(self.f.forward(*self._copies(point), **self.options)[0])]
-
-    def _backward(self, point: Point, upstream: list[Array]) -> list[Array]:
-        _, cache = self.f.forward(*self._copies(point), **self.options)
-        return self.pull(upstream[0].copy(), cache)
+    def _by_position(self, dout: Array, cache: Any) -> Sequence[Any]:
+        result = self.f.backward(dout, cache)
+        return result if isinstance(result, tuple | list) else [result]
 
     def pull(self, dout: Array, cache: Any) -> list[Array]:
+        """The gradient that backward returns for each variable."""
         try:
-            result = self.f.backward(dout, cache)
-            grads = result if isinstance(result, tuple | list) else [result]
+            grads = self._by_position(dout, cache)
             if len(grads) > len(self.inputs):
                 raise ValueError(
                     f"it returned {len(grads)} gradients for {len(self.inputs)} input(s). Return "
                     "one for each, in order."
                 )
-            return [_gradient_at(grads, x.path, x.name) for x in self.chosen]
+            return [_gradient_at(grads, x.path) for x in self.variables]
         except Exception as error:
             raise BackwardError(error) from error
 
-    def disturbed_by(self, other: "ArrayOp") -> bool:
-        """Whether running another forward before this backward changes the gradients."""
-        grads = []
-        for between in [], [other]:
-            self.surroundings.rewind()
-            out, cache = self.f.forward(*self._copies(self.point), **self.options)
-            for op in between:
-                op._forward(op.point)
-            try:
-                grads.append(self.pull(np.ones(np.shape(out)), cache))
-            except BackwardError:
-                return True
-        return not all(map(same, *grads))
+    def _forward(self, point: Point) -> list[Array]:
+        return [self.run(self.copies(point))[0]]
+
+    def _backward(self, point: Point, upstream: list[Array]) -> list[Array]:
+        return self.pull(upstream[0].copy(), self.run(self.copies(point))[1])
 
     def side_effects(self) -> Iterator[Finding]:
         self.surroundings.rewind()
-        names, before = argument_names(self.f, len(self.inputs)), self._copies(self.point)
-        arguments = self._copies(self.point)
-        out, cache = self.f.forward(*arguments, **self.options)
-        yield from changed(names, before, arguments, "forward")
+        names, arguments = [x.name for x in self.given], self.copies(self.point)
+        out, cache = self.run(arguments)
+        yield from changed(names, leaves(self.copies(self.point)), leaves(arguments), "forward")
 
-        dout = np.random.default_rng(0).uniform(-1, 1, np.shape(out))
-        names, arguments = [*names, "dout", "the output"], [*arguments, dout.copy(), out]
-        before, cached = [_own(x) for x in arguments], [_own(x) for x in leaves(cache)]
-        first = self.pull(arguments[-2], cache)
-        changes = list(changed(names, before, arguments, "backward"))
+        dout = np.random.default_rng(0).uniform(-1, 1, out.shape)
+        names, arrays = ["dout", "the output", *names], [dout.copy(), out, *leaves(arguments)]
+        before, cached = [_own(x) for x in arrays], [_own(x) for x in leaves(cache)]
+        first = self.pull(arrays[0], cache)
+        self.surroundings.notice_changes()
+        changes = list(changed(names, before, arrays, "backward"))
         yield from changes
+        intact = all(map(same, cached, leaves(cache)))
         if not changes and not all(map(same, first, self.pull(dout, cache))):
-            if all(map(same, cached, leaves(cache))):
-                yield Finding(
-                    None,
-                    "state",
-                    "backward gives another result when called again with the same arguments. If "
-                    "it draws random numbers, keep those of forward in the cache; if it adds into "
-                    "an array that outlives the call, start from zeros each time.",
-                )
-            else:
-                yield Finding(
-                    None,
-                    "mutation",
-                    "backward changes its cache in place, so a second backward pass goes wrong. "
-                    "Work on a .copy().",
-                )
+            cause = ("state", _UNREPEATABLE) if intact else ("mutation", _CACHE_CHANGED)
+            yield Finding(None, *cause)
 
 
-class ArrayCost(Subject):
+class ArrayCost(ArrayOp):
     """A cost written in NumPy, and a function of the same arguments that gives its gradients."""
-
-    scales_afterwards = True
 
     def __init__(
         self, f: Any, inputs: Sequence[Any], surroundings: Surroundings, gradient: Any
     ) -> None:
-        chosen = variables(f, inputs)
-        parameters = [x for x in chosen if isinstance(inputs[x.path[0]], dict)]
-        super().__init__(f, inputs, surroundings, parameters or chosen)
+        Subject.__init__(self, f, inputs, surroundings)
         self.gradient = gradient
+        self._choose([x for x in self.given if np.asarray(plain(x.value)).dtype.kind in "fi"])
+        self._leave_out_data()
+        surroundings.notice_changes()
+        arrays = [(k, x) for k, x in surroundings.reached if isinstance(x, np.ndarray)]
+        self.data = {k: x.shape for k, x in arrays if k.isidentifier() and k not in self.names}
 
-    def data_shapes(self) -> dict[str, Shape]:
-        """Those among the arguments or, if there are none, those that the cost closes over."""
-        reached = self.surroundings.arrays.items()
-        return super().data_shapes() or {k: x.shape for k, x in reached if k.isidentifier()}
+    def _leave_out_data(self) -> None:
+        """Keeps what gets a gradient, even `b = 0`, and the floats in the same dict or list."""
+        numbers, floats = self.variables, self._floats()
+        try:
+            grads = self.pull(1, map_leaves(_own, list(self.inputs))) if numbers else []
+        except BackwardError:  # it is reported when the check meets it again
+            grads = []
+        kept = {x.path for x, g in zip(numbers, grads, strict=False) if g is not None}
+        positions = {path[0] for path in kept}
+        kept |= {x.path for x in floats if x.path[0] in positions or not positions}
+        self.skipped = [x for x in floats if x.path not in kept]
+        self._choose([x for x in numbers if x.path in kept])
 
-    def _call(self, function: Callable[..., Any], point: Point) -> Any:
-        self.left = [x.copy() for x in point]
-        return function(*self._arguments(self.left))
-
-    def _forward(self, point: Point) -> list[Array]:
-        cost = self._call(self.f, point)
+    def run(self, arguments: list[Any]) -> tuple[Array, Any]:
+        cost = self.f(*arguments)
         if isinstance(cost, tuple | list | dict | None) or np.size(cost) != 1:
             raise TypeError(
                 "With gradient=, the function must return the cost alone, as one number. To check "
                 "a layer, pass tg.custom_op(forward, backward) and no gradient=."
             )
-        return [real_array(values_of(cost)).reshape(())]
+        return real_array(plain(cost)).reshape(()), arguments
+
+    def _by_position(self, dout: Array, cache: Any) -> Sequence[Any]:
+        self.surroundings.rewind()  # it runs its own forward pass, which must draw the same masks
+        result, first = self.gradient(*cache), (self._floats() or self.variables)[0].path[0]
+        if isinstance(result, dict):
+            named = zip(self.argument_names, cache, strict=True)
+            result = [result if isinstance(x, dict) else _entry(result, k) for k, x in named]
+        elif _depth(result) <= _depth(self.inputs[first]):  # the first argument's gradient, alone
+            result = [None] * first + [result]
+        return list(result)
 
     def _backward(self, point: Point, upstream: list[Array]) -> list[Array]:
-        try:
-            result = self._call(self.gradient, point)
-            alone = len({x.path[0] for x in self.chosen}) == 1
-            # The gradient of one argument may come by itself, or in a tuple with a place for each.
-            by_position = isinstance(result, tuple | list) and not (
-                alone and isinstance(self.inputs[self.chosen[0].path[0]], tuple | list)
-            )
-            paths = [x.path if by_position else x.path[1:] for x in self.chosen]
-            grads = [_gradient_at(result, *pair) for pair in zip(paths, self.names, strict=True)]
-        except Exception as error:
-            raise BackwardError(error) from error
-        return [None if g is None else g * upstream[0].astype(floating(g)) for g in grads]
-
-    def side_effects(self) -> Iterator[Finding]:
-        self.outputs(self.point)
-        changes = list(changed(self.names, self.point, self.left, "The cost function"))
-        self.gradients(self.point, np.ones(1))
-        yield from changes or changed(self.names, self.point, self.left, "The gradient function")
+        grads = self.pull(1, self.copies(point))
+        return [None if g is None else g * float(upstream[0]) for g in grads]
 
 
-def _gradient_at(result: Any, path: tuple[Any, ...], name: str) -> Array:
-    """The gradient at `path` in what a backward returned. A dict may call W's gradient dW."""
-    for key in path or [name] * isinstance(result, dict):
-        if isinstance(result, dict):
-            result = result.get(f"d{key}", result.get(key))
-        elif isinstance(result, tuple | list) and isinstance(key, int):
-            result = result[key] if key < len(result) else None
-        elif result is not None:
-            raise TypeError(f"it returned a {type(result).__name__}, with no gradient for {name}.")
-    return None if result is None else real_array(values_of(result))
+def _depth(tree: Any) -> int:
+    return 1 + _depth(tree[0]) if isinstance(tree, tuple | list) and tree else 0
+
+
+def _entry(grads: Any, key: Any) -> Any:
+    """What `grads` holds for `key`, or None. A dict may call the gradient of W "dW"."""
+    if isinstance(grads, dict):
+        return grads.get(f"d{key}", grads.get(key))
+    if isinstance(grads, tuple | list) and isinstance(key, int):
+        return grads[key] if key < len(grads) else None
+    raise TypeError(f"it returned a {type(grads).__name__}, with no gradient for {key!r}.")
+
+
+def _gradient_at(grads: Any, path: tuple[Any, ...]) -> Array:
+    for key in path:
+        grads = None if grads is None else _entry(grads, key)
+    return None if grads is None else real_array(plain(grads))
 
 
 def _own(x: Any) -> Any:
-    """A copy of `x` that the user's code may write to, if it is an array."""
-    return np.array(values_of(x)) if isinstance(x, Tensor | np.ndarray) else x
+    return np.array(plain(x)) if isinstance(x, Tensor | np.ndarray) else x

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.callers import user_line
+from tinygrad_edu.callers import user_frames, user_line
 from tinygrad_edu.checking.array_subjects import ArrayOp
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.subjects import BackwardError, Point, Subject
+from tinygrad_edu.checking.subjects import BackwardError, Point, Subject, same
 from tinygrad_edu.checking.tensor_subjects import TensorFunction
 from tinygrad_edu.checking.trials import nudged
 from tinygrad_edu.custom import CustomOp
@@ -29,6 +29,7 @@ class Graph:
     def __init__(self, subject: TensorFunction, point: Point) -> None:
         self.subject, self.point = subject, point
         self.exits: dict[str, None] = {}
+        self.depth = len(list(user_frames()))
         subject.surroundings.rewind()
         with switched(observer=self):
             self.nodes = subject.graph(subject.call(point))
@@ -49,9 +50,9 @@ class Graph:
         if tensor.requires_grad and how in (".detach()", ".numpy()", ".item()", ".tolist()"):
             file, line = user_line()
             code = linecache.getline(file, line).strip()
-            self.exits[
-                f"{how} in {os.path.basename(file)}, line {line}" + f" ({code})" * bool(code)
-            ] = None
+            place = f"{os.path.basename(file)}, line {line}" + (f" ({code})" if code else "")
+            ours = len(list(user_frames())) == self.depth
+            self.exits[f"{how} in {'a layer of tg' if ours else place}"] = None
 
     def alone(self, node: Node) -> Subject:
         """One op of the graph by itself, on the values that it was given."""
@@ -63,9 +64,7 @@ class Graph:
         ]
         if (custom := _custom(op)) is None:
             fresh: Settings = {"cache": {}} if "cache" in settings else {}
-            return TensorFunction(
-                lambda *operands: apply(op, operands, settings | fresh), inputs, surroundings, False
-            )
+            return TensorFunction(lambda *xs: apply(op, xs, settings | fresh), inputs, surroundings)
         for position, value in settings["fixed"].items():
             inputs.insert(position, value)
         return ArrayOp(custom, inputs, surroundings, settings["options"])
@@ -109,8 +108,8 @@ class Graph:
     def _placed(self, findings: Sequence[Finding], node: Node) -> list[Finding]:
         assert node.op is not None
         calls = self.calls[node.op]
-        place = f"In the {'custom ' * bool(_custom(node.op))}op {node.op.name}"
-        place += f" (call {calls.index(node) + 1} of {len(calls)})" * (len(calls) > 1)
+        place = f"In the {'custom op' if _custom(node.op) else 'op'} {node.op.name}"
+        place += f" (call {calls.index(node) + 1} of {len(calls)})" if len(calls) > 1 else ""
         return [
             f._replace(op=node.op.name, message=f"{place}: {f.message[0].lower()}{f.message[1:]}")
             for f in findings
@@ -119,16 +118,13 @@ class Graph:
     def _shared_state(self) -> list[Finding]:
         """A custom op whose later calls overwrite what the backward of an earlier one needs."""
         for op, nodes in self.calls.items():
-            if len(nodes) > 1 and (custom := _custom(op)):
-                first, last = self.alone(nodes[0]), self.alone(nodes[-1])
-                assert isinstance(first, ArrayOp) and isinstance(last, ArrayOp)
-                if first.disturbed_by(last):
-                    message = (
-                        f"In the custom op {custom.name}: a later call of forward overwrites what "
-                        "backward needs for an earlier one. Keep it in the cache that forward "
-                        "returns, not in a global, an attribute or a reused array."
-                    )
-                    return [Finding(None, "state", message, custom.name)]
+            if _custom(op) and _disturbs(self.alone(nodes[-1]), self.alone(nodes[0])):
+                message = (
+                    f"In the custom op {op.name}: a later call of forward overwrites what backward "
+                    "needs for an earlier one. Keep it in the cache that forward returns, not in a "
+                    "global, an attribute or a reused array."
+                )
+                return [Finding(None, "state", message, op.name)]
         return []
 
     def _constants(self) -> list[Array]:
@@ -148,7 +144,7 @@ class Graph:
                 return []
         where = " or ".join(list(self.exits)[:3]) or ".data, no_grad or a new Tensor(...)"
         names = list(unexplained.values())
-        listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+        listed = ", ".join(names[:5]) + (", ..." if len(names) > 5 else "")
         message = (
             f"A path from {listed} to the output is cut: its value is used, but no gradient comes "
             f"back along it. Look at {where}, and compute that part with Tensors."
@@ -157,7 +153,19 @@ class Graph:
 
     def _hooked(self) -> list[Finding]:
         message = "Every op is right on its own, so look at the hooks, which change gradients."
-        return [Finding(None, "hook", message)] * any(node.hooks for node in self.nodes)
+        return [Finding(None, "hook", message)] if any(n.hooks for n in self.nodes) else []
+
+
+def _disturbs(later: Any, earlier: Any) -> bool:
+    """Whether a `later` forward of a custom op changes the gradients of an `earlier` one."""
+    earlier.surroundings.rewind()
+    out, cache = earlier.run(earlier.copies(earlier.point))
+    undisturbed = earlier.pull(np.ones(out.shape), cache)
+    later.run(later.copies(later.point))
+    try:
+        return not all(map(same, undisturbed, earlier.pull(np.ones(out.shape), cache)))
+    except BackwardError:
+        return True
 
 
 def _custom(op: Op) -> CustomOp | None:

@@ -9,19 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.checking.arguments import argument_names, with_lists_as_arrays
 from tinygrad_edu.checking.array_subjects import ArrayCost, ArrayOp
 from tinygrad_edu.checking.blame import Graph
+from tinygrad_edu.checking.causes import diagnose
+from tinygrad_edu.checking.evidence import Evidence
 from tinygrad_edu.checking.outcomes import outcomes_of
 from tinygrad_edu.checking.report import Finding, GradcheckError, Report, Row
 from tinygrad_edu.checking.results import not_wrong, overall_difference, wrong
-from tinygrad_edu.checking.subjects import BackwardError, Subject
+from tinygrad_edu.checking.subjects import BackwardError, Subject, argument_names
 from tinygrad_edu.checking.surroundings import Surroundings, is_users
 from tinygrad_edu.checking.tensor_subjects import Gradient, TensorFunction
 from tinygrad_edu.checking.trials import generic
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.graph import switched
 from tinygrad_edu.op import Array
+from tinygrad_edu.trees import leaves
 
 
 def gradcheck(
@@ -39,7 +41,7 @@ def gradcheck(
     uses. Other inputs are passed on as they are. Nothing is left changed.
 
     gradient          for a cost `f` in plain NumPy, a function of the same inputs that returns
-                      its gradients. Those of a dict go in a dict, as "W1" or "dW1".
+                      its gradients: in order, or in a dict as "W1" or "dW1"
     order             2 checks second derivatives as well
     seed              chooses the random directions, and dropout's masks
     raise_on_failure  if False, a report that is not ok is returned, and not raised inside an
@@ -47,28 +49,25 @@ def gradcheck(
     """
     __tracebackhide__ = True  # pytest shows the report, not this source
     _check_arguments(f, gradient, order)
-    inputs = tuple(with_lists_as_arrays(x) for x in inputs)
-    roots = dict(zip(argument_names(f, len(inputs)), inputs, strict=True))
+    inputs = tuple(np.array(x) if _is_list_of_floats(x) else x for x in inputs)
+    roots = [("", f), *zip(argument_names(f, len(inputs)), inputs, strict=True), ("", gradient)]
     rng = np.random.default_rng(seed)
     with (
-        Surroundings({"": f, **roots, " gradient": gradient}, seed) as surroundings,
+        Surroundings(roots, seed) as surroundings,
         switched(recording=True, strict=False, observer=None),
         np.errstate(all="ignore"),
         warnings.catch_warnings(action="ignore", category=RuntimeWarning),
     ):
-        subject: Subject
         if gradient is not None:
-            subject = ArrayCost(f, inputs, surroundings, gradient)
+            report = _check(ArrayCost(f, inputs, surroundings, gradient), rng)
         elif isinstance(f, CustomOp) and order == 1:
-            subject = ArrayOp(f, inputs, surroundings)
+            report = _check(ArrayOp(f, inputs, surroundings, {}), rng)
         else:
             subject = TensorFunction(f, inputs, surroundings)
-        report = _check(subject, rng)
-        for n in range(2, order + 1):
-            if report.ok:
-                assert isinstance(subject, TensorFunction)
-                subject = Gradient(subject, generic(rng, sum(map(math.prod, subject.shapes))))
-                report = _with_order(report, _check(subject, rng), n)
+            subject.add_parameters()
+            report = _check(subject, rng)
+            if report.ok and order == 2:
+                report = _with_second_order(report, subject, rng)
     if raise_on_failure and not report.ok:
         raise GradcheckError(str(report), report, inputs)
     return report
@@ -85,14 +84,20 @@ def _check_arguments(f: Any, gradient: Any, order: int) -> None:
             "gradient= must be a function that takes the same inputs as the cost and returns the "
             "gradients, so that it can be run at other points too."
         )
-    if not isinstance(order, int) or order < 1 or (gradient is not None and order > 1):
-        raise ValueError(f"order must be 1, or more for a function of Tensors, not {order!r}.")
+    if order not in (1, 2) or (gradient is not None and order == 2):
+        raise ValueError(f"order must be 1, or 2 for a function of Tensors, not {order!r}.")
 
 
-def _with_order(lower: Report, higher: Report, order: int) -> Report:
-    rows = [row._replace(name=f"{row.name} (order {order})") for row in higher.rows]
-    findings = [f._replace(message=f"At order {order}: {f.message}") for f in higher.findings]
-    return Report((*lower.rows, *rows), tuple(findings), max(lower.difference, higher.difference))
+def _is_list_of_floats(argument: Any) -> bool:
+    kinds = set(map(type, leaves(argument))) if isinstance(argument, list) else set()
+    return kinds <= {int, float, np.float64} and bool(kinds - {int})
+
+
+def _with_second_order(first: Report, subject: TensorFunction, rng: np.random.Generator) -> Report:
+    second = _check(Gradient(subject, generic(rng, sum(map(math.prod, subject.shapes)))), rng)
+    rows = [row._replace(name=f"{row.name} (order 2)") for row in second.rows]
+    findings = [f._replace(message=f"At order 2: {f.message}") for f in second.findings]
+    return Report((*first.rows, *rows), tuple(findings), max(first.difference, second.difference))
 
 
 def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Report:
@@ -109,28 +114,29 @@ def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Re
         findings = [*subject.side_effects(), *(graph.side_effects() if graph else ())]
         outcomes = outcomes_of(subject, base, rng)
     except BackwardError as error:
-        if isinstance(subject, Gradient):
-            raise error.original from None
-        if not isinstance(subject, TensorFunction):
-            findings = [_crash(error.original)]
-        elif not (graph and (findings := graph.faults([], check_part))):
-            raise error.original from None
-        return _without_comparison(subject, findings)
+        if isinstance(subject, ArrayOp):
+            return _without_comparison(subject, [_crash(error.args[0])])
+        if graph and (findings := graph.faults([], check_part)):
+            return _without_comparison(subject, findings)
+        raise error.args[0] from None
 
     cleared = [not_wrong(outcome, i) for i, outcome in enumerate(outcomes)]
     failing = [i for i, result in enumerate(cleared) if result is None]
-    traced = []
-    if graph and failing:
+    # Where a side effect spoils the gradients, it is the only cause worth telling.
+    explain = not any(f.cause == "state" or (graph and f.op is None) for f in findings)
+    if graph and failing and explain:
         traced = Graph(graph.subject, outcomes[failing[0]].trial.point).faults(failing, check_part)
-    explain = not traced and not any(finding.cause == "state" for finding in findings)
-    results = [
-        result or wrong(outcomes[i], i, failing, explain) for i, result in enumerate(cleared)
-    ]
-    findings += traced + [result.finding for result in results if result.finding]
-    if not findings and not any(result.row.verdict == "ok" for result in results):
+        findings, explain = findings + traced, not traced
+    evidence = {i: Evidence(outcomes[i], i, thorough=explain) for i in failing}
+    findings += [diagnose(e, failing) for e in evidence.values() if explain]
+    results = [result or wrong(evidence[i]) for i, result in enumerate(cleared)]
+
+    rows = [result.row for result in results]
+    if not findings and not any(row.verdict == "ok" for row in rows):
         findings = [Finding(None, "unjudged", _TOO_ROUGH)]
-    rows = tuple(result.row for result in results)
-    return Report(rows, tuple(dict.fromkeys(findings)), overall_difference(results))
+    for name, _, data in subject.skipped:
+        rows.append(Row(name, np.shape(data), note="no gradient returned: taken for data"))
+    return Report(tuple(rows), tuple(dict.fromkeys(findings)), overall_difference(results))
 
 
 _TOO_ROUGH = (
@@ -160,15 +166,13 @@ def _nothing_to_judge(subject: Subject, base: Array) -> str | None:
 
 def _crash(error: Exception) -> Finding:
     message = f"backward failed with {type(error).__name__}: {str(error).strip()}"
-    lines = traceback.extract_tb(error.__traceback__)
-    for line in [line for line in lines if is_users(line.filename)][-1:]:
+    lines = [line for line in traceback.extract_tb(error.__traceback__) if is_users(line.filename)]
+    for line in lines[-1:]:
         message += f" ({os.path.basename(line.filename)}, line {line.lineno}: {line.line})"
     return Finding(None, "error", message)
 
 
 def _without_comparison(subject: Subject, findings: list[Finding]) -> Report:
-    rows = [
-        Row(name, x.shape, "unjudged", math.nan, x.size)
-        for name, x in zip(subject.names, subject.point, strict=True)
-    ]
-    return Report(tuple(rows), tuple(findings), math.nan)
+    named = zip(subject.names, subject.point, strict=True)
+    rows = tuple(Row(name, x.shape, unjudged=x.size) for name, x in named)
+    return Report(rows, tuple(findings), math.nan)

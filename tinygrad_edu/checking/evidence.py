@@ -1,12 +1,15 @@
 """The true gradient of a variable that failed, against which explanations are tested."""
 
+import itertools
+from collections.abc import Iterable
 from typing import TypeAlias
 
 import numpy as np
 
-from tinygrad_edu.checking.slopes import MARGIN, Verdict, norm
-from tinygrad_edu.checking.trials import Trial, typical_size
-from tinygrad_edu.op import Array
+from tinygrad_edu.checking.outcomes import Outcome
+from tinygrad_edu.checking.slopes import MARGIN, norm
+from tinygrad_edu.checking.trials import typical_size
+from tinygrad_edu.op import Array, Shape
 
 BUDGET = 4_000_000
 """Elements are measured one by one while their number times the cost of a call is below this."""
@@ -25,17 +28,19 @@ class Evidence:
     `thorough`, the sample is just enough to show a wrong element.
     """
 
-    def __init__(self, trial: Trial, i: int, witness: int | None, thorough: bool) -> None:
-        self.trial, self.i, self.subject = trial, i, trial.subject
+    def __init__(self, outcome: Outcome, i: int, thorough: bool) -> None:
+        trial = self.trial = outcome.trial
+        self.outcome, self.i, self.subject = outcome, i, trial.subject
         self.name, self.x = trial.subject.names[i], trial.point[i]
         self.returned, self.claim = trial.returned[i], trial.claims[i]
+        self.tolerance = max(1e-5, 100 * self.subject.gradient_precision)
         self.true, self.error = np.full(self.x.shape, np.nan), np.zeros(self.x.shape)
-        self.tried = ~np.isfinite(self.x)
+        self.tried = np.array(~np.isfinite(self.x))
 
-        if self.x.size <= max(min(BUDGET // trial.subject.cost, MOST), SAMPLE * thorough):
+        if self.x.size <= max(min(BUDGET // self.subject.cost, MOST), SAMPLE if thorough else 0):
             self.sample(True, self.x.size)
         else:
-            self._measure([int(np.abs(self.claim).argmax()), witness or 0])
+            self._measure([int(np.abs(self.claim).argmax()), outcome.witness or 0])
             for where in (self.claim != 0, True) if thorough else ():
                 self.sample(where, SAMPLE // 2)
 
@@ -45,7 +50,6 @@ class Evidence:
         self._measure(self.trial.rng.choice(waiting, min(count, len(waiting)), replace=False))
 
     def _measure(self, elements: Array) -> None:
-        self.tried = np.array(self.tried)
         for element in elements:
             self.tried.flat[element] = True
             if reading := self.trial.line(self.i, np.array([element])).measure():
@@ -61,32 +65,19 @@ class Evidence:
         """The entries of `array` at the measured elements."""
         return np.broadcast_to(array, self.x.shape).flat[self.at]
 
-    @property
-    def complete(self) -> bool:
-        return bool(self.tried.all())
-
-    @property
-    def tolerance(self) -> float:
-        return max(1e-5, 100 * self.subject.gradient_precision)
-
     def agrees(self, candidate: Array) -> Array:
         """For each measured element, whether `candidate` is its true gradient."""
-        floor = np.where(self.nonzero, 0, self.trial.residue)
+        floor = np.where(self.nonzero, 0, self.trial.scales[self.i].residue)
         allowed = self.noise + floor + self.tolerance * np.abs(self.values)
         return np.abs(self.pick(candidate) - self.values) <= allowed
 
-    def fits(self, candidate: Array) -> bool:
-        """Whether `candidate` is the true gradient, and that is more than zeros."""
-        if candidate is None or np.shape(candidate) != self.x.shape or not self.nonzero.any():
+    def fits(self, candidate: Array, where: Array = True) -> bool:
+        """Whether `candidate` is the true gradient of all the elements `where`."""
+        if candidate is None or candidate.shape != self.x.shape or not len(self.at):
             return False
-        return self.fits_within(candidate, np.ones(self.x.shape, bool))
-
-    def fits_within(self, candidate: Array, where: Array) -> bool:
         if not self.agrees(candidate)[self.pick(where)].all():
             return False
-        groups = self.trial.groups(self.i, np.flatnonzero(where & ~self.tried))
-        lines = (self.trial.line(self.i, group, candidate) for group in groups)
-        return all(line.judge()[0] is not Verdict.WRONG for line in lines)
+        return not self.trial.refutes(self.i, candidate, np.flatnonzero(where & ~self.tried))
 
     def ratio(self, among: Array) -> float | None:
         """claimed / true, if that is one number, not 0, for the measured elements `among`."""
@@ -101,20 +92,18 @@ class Evidence:
         gaps = np.abs(self.pick(self.claim) - self.values) * self.wrong
         return int(self.at[gaps.argmax()]) if self.wrong.any() else None
 
-    def lengths(self) -> tuple[float, float]:
-        """‖claimed − true‖ and ‖true‖: exact if every element was measured, else estimated."""
-        claimed = self.pick(self.claim)
-        gap, true = norm(claimed - self.values), norm(self.values)
-        if len(rest := np.flatnonzero(~self.tried)) == 0:
-            return gap, true
-        step = (first := self.trial.line(self.i, rest).measure()) and first.step
-        if not step:
-            return gap, true
-        glances = np.array([self.trial.line(self.i, rest).glance(step)[1:3] for _ in range(8)])
-        claims, slopes = glances.T
-        known = norm(self.claim.reshape(-1)[rest])
-        unit = known / norm(claims) if known else len(glances) ** -0.5
-        return np.hypot(gap, unit * norm(claims - slopes)), np.hypot(true, unit * norm(slopes))
+    def lengths(self) -> tuple[float, float, float]:
+        """‖claimed − true‖, ‖claimed‖ and ‖true‖: exact if every element was measured."""
+        gap, true = norm(self.pick(self.claim) - self.values), norm(self.values)
+        rest = np.flatnonzero(~self.tried)
+        if len(rest) and (reading := self.trial.line(self.i, rest).measure()):
+            glances = [self.trial.line(self.i, rest).glance(reading.step) for _ in range(6)]
+            claims, slopes = np.array([(g.claimed, g.measured) for g in glances]).T
+            known = norm(self.claim.take(rest))
+            unit = known / norm(claims) if known else len(glances) ** -0.5
+            gap = np.hypot(gap, unit * norm(claims - slopes))
+            true = np.hypot(true, unit * norm(slopes))
+        return gap, norm(self.claim), true
 
     def total_is(self, total: float) -> bool:
         """Whether the true gradient adds up to `total`."""
@@ -123,8 +112,24 @@ class Evidence:
         allowed = self.tolerance * max(abs(total), typical_size(self.values))
         return bool(reading and abs(reading.measured - total) <= MARGIN * reading.error + allowed)
 
-    def shares(self, element: int) -> list[Array]:
-        """What each element of each output contributes to the true gradient of one element."""
-        line = self.trial.line(self.i, np.array([element]))
-        reading = line.measure()
-        return self.subject.split(line.shares(reading.step if reading else line.first))
+    def backward(self, upstream: Array, point: list[Array] | None = None) -> Array:
+        """This variable's gradient from another backward pass, or NaN if that fails."""
+        try:
+            grad = self.subject.gradients(point or self.trial.point, upstream)[self.i]
+            return grad.reshape(self.x.shape)
+        except Exception:  # it may refuse what it was not meant for
+            return np.full(self.x.shape, np.nan)
+
+
+def subsets(axes: Iterable[int]) -> list[Shape]:
+    """The subsets of the first eight `axes`, from the empty one up."""
+    axes = list(axes)[:8]
+    return [some for n in range(len(axes) + 1) for some in itertools.combinations(axes, n)]
+
+
+def axes_named(axes: Shape) -> str:
+    return f"axis {axes[0]}" if len(axes) == 1 else f"axes {axes}"
+
+
+def index_of(element: int, shape: Shape) -> Shape:
+    return tuple(int(n) for n in np.unravel_index(element, shape))

@@ -4,11 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
-from tinygrad_edu.checking.evidence import Cause, Evidence
-from tinygrad_edu.checking.indices import axes_named, subsets
-from tinygrad_edu.checking.slopes import Verdict
+from tinygrad_edu.checking.evidence import Cause, Evidence, axes_named, subsets
 from tinygrad_edu.checking.trials import nudged
 
 
@@ -17,42 +13,22 @@ def constant_factor(e: Evidence) -> Cause:
     if ratio is None or not e.fits(e.claim / ratio):
         return None
     # Any one number is some multiple of another, so a constant must also hold elsewhere.
-    other = e.trial.elsewhere(nudged(e.trial.point, e.trial.rng, by=0.1))
-    line = other.line(e.i, other.judgeable(e.i), other.claims[e.i] / ratio)
-    if line.judge()[0] is Verdict.WRONG:
+    other = e.trial.at(nudged(e.trial.point, e.trial.rng, by=0.1))
+    if other and other.refutes(e.i, other.claims[e.i] / ratio):
         return None
 
     size, large = max(abs(ratio), 1 / abs(ratio)), abs(ratio) > 1
     if math.isclose(size, 1, rel_tol=e.tolerance):
         return "sign", "has its sign flipped. Negate it, or look for a - b written as b - a."
     amount = f"{size:.5g}×" if size > 1.01 else f"{abs(abs(ratio) - 1):.3%}"
-    flipped = " and has its sign flipped" * (ratio < 0)
-    return "factor", f"is {amount} too {'large' if large else 'small'}{flipped}" + _meaning(
-        size, large, e
-    )
-
-
-def factor_per_slice(e: Evidence) -> Cause:
-    """Each row, say, is a multiple of the true one, but they are not the same multiple."""
-    for axis in np.flatnonzero(np.array(e.x.shape) > 2) if e.x.size not in e.x.shape else ():
-        lines = np.arange(e.x.size).reshape(e.x.shape).take([0], axis)
-        ratios = []
-        for line in list(dict.fromkeys(e.pick(lines)[e.wrong]))[:4]:
-            e.sample(lines == line, 4)
-            among = (e.pick(lines) == line) & e.telling
-            ratios += [e.ratio(among)] * int(among.sum() > 1)
-        if len(ratios) > 1 and all(ratios) and np.ptp(np.array(ratios)) > 1e-3:
-            return "factor", (
-                f"is off by a factor that is the same along axis {axis} but differs across it "
-                f"({', '.join(f'{ratio:.4g}' for ratio in ratios)}). Look for a count, length or "
-                "scale that forward takes along that axis, and use the same one."
-            )
-    return None
+    fault = f"is {amount} too {'large' if large else 'small'}"
+    fault += " and has its sign flipped" if ratio < 0 else ""
+    return "factor", fault + _meaning(size, large, e)
 
 
 def _counts(e: Evidence) -> Iterator[tuple[int, str, bool]]:
     """Lengths that a mean might divide by, what each is, and whether it is that of one axis."""
-    data, outputs = e.subject.data_shapes(), e.subject.shapes
+    data, outputs = e.subject.data, e.subject.shapes
     if outputs == [()] and e.name not in data:
         # A cost's examples lie along an axis that its data arrays, such as X and Y, share.
         shared = Counter(n for shape in data.values() for n in set(shape))
@@ -67,7 +43,7 @@ def _counts(e: Evidence) -> Iterator[tuple[int, str, bool]]:
             yield n, f"the length of axis {axis} of {name}", True
     for name, shape in named:
         for axes in subsets(range(len(shape)))[1 + len(shape) :]:
-            along = f" along {axes_named(axes)}" * (len(axes) < len(shape))
+            along = f" along {axes_named(axes)}" if len(axes) < len(shape) else ""
             count = math.prod(shape[axis] for axis in axes)
             yield count, f"the number of elements of {name}{along}", False
     for size in filter(None, map(math.prod, outputs)):
@@ -81,8 +57,10 @@ def _meaning(size: float, large: bool, e: Evidence) -> str:
     def equals(value: float) -> bool:
         return value > 0 and math.isclose(size, max(value, 1 / value), rel_tol=e.tolerance)
 
-    counts = [count for count in _counts(e) if count[0] > 1]
-    square = " If there is a square, check the 2 in its derivative." * equals(2)
+    # Where nothing is summed, a factor of 2 or 3 is more likely a power's than a length.
+    same_shapes = all([x.shape] == e.subject.shapes for x in e.trial.point)
+    counts = [count for count in _counts(e) if count[0] > (3 if same_shapes else 1)]
+    square = " If there is a square, check the 2 in its derivative." if equals(2) else ""
     for n, meaning, one_axis in counts:
         if equals(n) and large:
             return f"; {n} is {meaning}: a missing 1/m?{square}"

@@ -2,11 +2,11 @@
 
 import itertools
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
-from tinygrad_edu.checking.evidence import ENOUGH, Cause, Evidence
-from tinygrad_edu.checking.indices import axes_named, index_of, subsets
+from tinygrad_edu.checking.evidence import ENOUGH, Cause, Evidence, axes_named, index_of, subsets
 from tinygrad_edu.op import Array, Shape
 
 
@@ -15,11 +15,15 @@ def wrong_shape(e: Evidence) -> Cause:
     if returned.shape == shape:
         return None
     start = f"has shape {returned.shape}, but {e.name} has shape {shape}"
+    if not e.nonzero.any():  # any repair would fit
+        return "shape", f"{start}. A gradient always has the shape of its input."
     if returned.ndim == len(shape) and (cause := transposed(e)):
         return cause[0], f"{start}: it {cause[1]}"
     if returned.size == e.x.size and e.fits(returned.reshape(shape)):
-        repair = "sum with keepdims=True, or " * (returned.ndim < len(shape) and 1 in shape)
-        return "shape", f"{start}. Its values are right: {repair}reshape it."
+        repair = (
+            "sum with keepdims=True" if returned.ndim < len(shape) and 1 in shape else "reshape it"
+        )
+        return "shape", f"{start}. Its values are right: {repair}."
     for axes in subsets(range(returned.ndim))[1:]:
         summed = returned.sum(axes)
         if summed.size == e.x.size and e.fits(summed.reshape(shape)):
@@ -38,7 +42,7 @@ def wrong_shape(e: Evidence) -> Cause:
 
 
 def _sum_arguments(axes: Shape, shape: Shape) -> str:
-    return f"axis={axes[0] if len(axes) == 1 else axes}" + ", keepdims=True" * (1 in shape)
+    return f"axis={axes[0] if len(axes) == 1 else axes}{', keepdims=True' if 1 in shape else ''}"
 
 
 def _sum_as(e: Evidence) -> str:
@@ -60,7 +64,7 @@ def wrong_axis(e: Evidence) -> Cause:
     if np.ptp(e.claim) == 0 and e.total_is(e.claim.flat[0]):
         return "axis", f"is one number throughout, the sum along all axes. {_sum_as(e)}"
     if e.subject.shapes == [()]:
-        square = any(n in shape for shape in e.subject.data_shapes().values() if len(shape) > 1)
+        square = any(n in shape for shape in e.subject.data.values() if len(shape) > 1)
     else:
         square = any(shape.count(n) > 1 for shape in e.subject.shapes)
     if square and e.wrong[e.telling].all() and e.total_is(e.claim.sum()):
@@ -77,6 +81,31 @@ def transposed(e: Evidence) -> Cause:
             repair = "its transpose, .T" if len(order) == 2 else f"its .transpose{order}"
             return "transposed", f"is transposed. Return {repair}."
     return None
+
+
+def turned_operand(e: Evidence) -> Cause:
+    """Backward would be right if it were given one of its arrays the other way round."""
+    point, parts = e.trial.point, e.subject.split(e.trial.upstream)
+    arrays = [*point, *parts] if len(parts) == 1 else point
+    for k, array in enumerate(arrays if len(arrays) < 10 else ()):  # a layer, not a whole model
+        for kind, how, turned in _turns(array):
+            if k == len(point):
+                name, grad = "dout", e.backward(turned.ravel())
+            else:
+                moved = [*point[:k], turned.copy(), *point[k + 1 :]]
+                name, grad = e.subject.names[k], e.backward(e.trial.upstream, moved)
+            if e.fits(grad):
+                return kind, f"is computed with {name} {how}. Turn {name} round in backward."
+    return None
+
+
+def _turns(x: Array) -> Iterator[tuple[str, str, Array]]:
+    if x.ndim >= 2 and x.shape[-1] == x.shape[-2]:
+        yield "transposed", "transposed", x.mT
+    elif x.ndim == 2:
+        yield "transposed", "reshaped, not transposed", x.T.reshape(x.shape)
+    if x.ndim >= 2:
+        yield "misplaced", "flipped in its last two axes", np.flip(x, (-2, -1))
 
 
 def misplaced(e: Evidence) -> Cause:
@@ -99,7 +128,7 @@ def misplaced(e: Evidence) -> Cause:
         fits = e.agrees(np.roll(e.claim, shift, range(e.x.ndim)))
         sources = np.array(np.unravel_index(e.at, e.x.shape)).T - shift
         inside = ((sources >= 0) & (sources < e.x.shape)).all(axis=1)
-        if count >= ENOUGH and fits[inside].all():
+        if count >= ENOUGH and inside.mean() >= 0.4 and fits[inside].all():
             return "misplaced", (
                 f"is shifted: what belongs at index i is at i + {[-n for n in shift]}. Check the "
                 "offsets of slices and padding."

@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,24 +34,26 @@ class Row(NamedTuple):
 
     name: str
     shape: Shape
-    verdict: str
-    difference: float
+    verdict: str = "unjudged"
+    difference: float = math.nan
     unjudged: int = 0
     worst: tuple[int, ...] | None = None
     claimed: float = math.nan
     measured: float = math.nan
     note: str = ""
 
-    def _remark(self) -> str:
-        remarks = [self.note] * bool(self.note)
+    def _cells(self) -> list[str]:
+        worst = ""
         if self.worst is not None:
-            where = f"worst at {list(self.worst)}: " if self.worst else ""
-            digits = next(
-                (n for n in range(4, 9) if f"{self.claimed:.{n}g}" != f"{self.measured:.{n}g}"), 4
+            close = math.isclose(self.claimed, self.measured, rel_tol=1e-2)
+            claimed, measured = (
+                f"{x + 0:.{7 if close else 4}g}" for x in (self.claimed, self.measured)
             )
-            should = "" if math.isnan(self.measured) else f", should be {self.measured:.{digits}g}"
-            remarks.insert(0, f"{where}{self.claimed + 0:.{digits}g}{should}")
-        return "; ".join(remarks)
+            worst = f"worst at {list(self.worst)}: {claimed}" if self.worst else claimed
+            worst += "" if math.isnan(self.measured) else f", should be {measured}"
+        difference = "" if math.isnan(self.difference) else f"{self.difference:.1e}"
+        remark = "; ".join(filter(None, [worst, self.note]))
+        return [self.name, str(self.shape), difference, self.verdict, remark]
 
 
 MAX_ROWS, MAX_FINDINGS = 20, 8
@@ -87,35 +90,40 @@ class Report:
         difference = "" if math.isnan(self.difference) else f" (difference {self.difference:.6g})"
         if self.ok:
             left = sum(row.unjudged for row in self.rows)
-            rest = f", but {left:,} element(s) could not be judged" * (left > 0)
+            rest = f", but {left:,} element(s) could not be judged" if left else ""
             return f"Gradient check passed (difference {self.difference:.1e}){rest}."
         if self.verdict == "unjudged":
             return "Gradient check could judge nothing."
         return f"Gradient check failed{difference}."
 
     def _table(self) -> list[list[str]]:
-        """The heading and the rows. A long table leaves out those that passed."""
+        """The heading and the rows. A long table shows only the last few that did not pass."""
         shown = [row for row in self.rows if len(self.rows) <= MAX_ROWS or row.verdict != "ok"]
-        table = [["input", "shape", "difference", "verdict", ""]] * bool(self.rows)
-        for row in shown:
-            difference = "" if math.isnan(row.difference) else f"{row.difference:.1e}"
-            table.append([row.name, str(row.shape), difference, row.verdict, row._remark()])
+        table = [["input", "shape", "difference", "verdict", ""]] if self.rows else []
+        if len(shown) > MAX_ROWS:
+            table.append([f"{len(shown) - MAX_ROWS} more in .rows", "", "", "", ""])
+        table += [row._cells() for row in shown[-MAX_ROWS:]]
         if hidden := len(self.rows) - len(shown):
             table.append([f"{hidden} {'others' if shown else 'inputs'}", "", "", "ok", ""])
         return table
 
     def _messages(self) -> list[str]:
-        more = len(self.findings) - MAX_FINDINGS
-        messages = [finding.message for finding in self.findings[:MAX_FINDINGS]]
-        return messages + [f"{more} more are in .findings."] * (more > 0)
+        """The findings, with those that say the same of several inputs told once."""
+        alike: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            name = re.escape(str(finding.input))
+            alike.setdefault(re.sub(rf"\b{name}(?!\w)", "", finding.message), []).append(finding)
+        messages = []
+        for first, *rest in list(alike.values())[:MAX_FINDINGS]:
+            others = ", ".join(str(finding.input) for finding in rest)
+            messages.append(first.message + (f" The same holds for {others}." if rest else ""))
+        return messages + (["More are in .findings."] if len(alike) > MAX_FINDINGS else [])
 
     def __repr__(self) -> str:
         table = self._table()
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-        causes = [
-            textwrap.fill(message, 96, subsequent_indent="  ") for message in self._messages()
-        ]
+        causes = [textwrap.fill(text, 96, subsequent_indent="  ") for text in self._messages()]
         return "\n".join([self._heading(), *lines, *causes])
 
     def _repr_html_(self) -> str:

@@ -1,26 +1,24 @@
 """From the outcome for one variable to its row in the report."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_edu.checking.causes import diagnose
-from tinygrad_edu.checking.evidence import Evidence
-from tinygrad_edu.checking.indices import index_of
-from tinygrad_edu.checking.report import Finding, Row
-from tinygrad_edu.checking.slopes import Verdict, norm
-from tinygrad_edu.checking.tensor_subjects import TensorFunction
-from tinygrad_edu.checking.trials import Outcome
+from tinygrad_edu.checking.array_subjects import ArrayOp
+from tinygrad_edu.checking.evidence import Evidence, index_of
+from tinygrad_edu.checking.outcomes import Outcome
+from tinygrad_edu.checking.report import Row
+from tinygrad_edu.checking.slopes import norm
+from tinygrad_edu.checking.trials import Trial
 
 
 class Result(NamedTuple):
-    """A variable's row, with ‖claimed − true‖, ‖claimed‖ and ‖true‖, and why it is wrong."""
+    """A variable's row, with ‖claimed − true‖, ‖claimed‖ and ‖true‖."""
 
     row: Row
     lengths: tuple[float, float, float] = (0, 0, 0)
-    finding: Finding | None = None
 
 
 def _difference(gap: float, claimed: float, true: float) -> float:
@@ -37,80 +35,64 @@ def overall_difference(results: Sequence[Result]) -> float:
 
 def not_wrong(outcome: Outcome, i: int) -> Result | None:
     """The result for a variable that is right, or unjudged, or only seemed to be wrong."""
-    if outcome.wrong:
-        return _labels(outcome, i) or _symmetric(outcome, i)
     trial, left = outcome.trial, outcome.unjudged
     name, x = trial.subject.names[i], trial.point[i]
+    if outcome.wrong and _is_labels(trial, i):
+        return Result(Row(name, x.shape, note="whole numbers with no gradient: taken for labels"))
+    if outcome.wrong and not _reads_one_triangle(trial, i):
+        return None
     if left == x.size:
         note = "no slope could be measured" if left else "empty"
-        return Result(Row(name, x.shape, "unjudged", math.nan, left, note=note))
+        return Result(Row(name, x.shape, unjudged=left, note=note))
     notes = {
-        "judged just beside this point, which is a kink or too steep": outcome.beside,
+        "for symmetric changes: the function reads one triangle": outcome.wrong,
+        "judged just beside this point, which is a kink or too steep": _is_beside(trial),
         "off by under 0.01%, as from a rounded constant": outcome.slight,
         f"{left:,} of {x.size:,} elements unjudged": left,
     }
-    size = norm(trial.claims[i]) / abs(trial.unit)
-    lengths = norm(np.array(outcome.gaps)) / abs(trial.unit) * bool(size), size, size
+    size = norm(trial.claims[i])
+    lengths = norm(np.array(outcome.gaps)) if size else 0, size, size
     note = "; ".join(text for text, applies in notes.items() if applies)
     return Result(Row(name, x.shape, "ok", _difference(*lengths), left, note=note), lengths)
 
 
-def _labels(outcome: Outcome, i: int) -> Result | None:
+def _is_beside(trial: Trial) -> bool:
+    return trial.point is not trial.subject.point
+
+
+def _is_labels(trial: Trial, i: int) -> bool:
     """A handwritten backward rightly gives None for labels and masks, even if they are floats."""
-    trial = outcome.trial
-    name, x = trial.subject.names[i], trial.point[i]
-    if trial.returned[i] is not None or isinstance(trial.subject, TensorFunction):
-        return None
-    if (x != x.round()).any() or np.ptp(x) == 0:
-        return None
-    note = "whole numbers with no gradient: taken for labels"
-    return Result(Row(name, x.shape, "unjudged", math.nan, x.size, note=note))
+    x, handwritten = trial.subject.point[i], isinstance(trial.subject, ArrayOp)
+    whole = bool((x == x.round()).all() and np.ptp(x) > 0)
+    return handwritten and whole and trial.returned[i] is None
 
 
-def _symmetric(outcome: Outcome, i: int) -> Result | None:
+def _reads_one_triangle(trial: Trial, i: int) -> bool:
     """cholesky and eigh read one triangle of a symmetric matrix, and share its gradient out."""
-    trial = outcome.trial
-    name, x, claim = trial.subject.names[i], trial.point[i], trial.claims[i]
+    x, claim = trial.point[i], trial.claims[i]
     if x.ndim < 2 or x.shape[-1] != x.shape[-2] or not claim.any():
-        return None
+        return False
     if any(norm(a - a.mT) > 1e-2 * norm(a) for a in (x, claim)):
-        return None
+        return False
     folded = claim + claim.mT - claim * np.eye(x.shape[-1])
-    for triangle in np.tril(folded), np.triu(folded):
-        lines = (trial.line(i, group, triangle) for group in trial.groups(i, trial.judgeable(i)))
-        if all(line.judge()[0] in (Verdict.RIGHT, Verdict.SLIGHT) for line in lines):
-            note = "for symmetric changes: the function reads one triangle"
-            return Result(Row(name, x.shape, "ok", 0, note=note), (0, norm(claim), norm(claim)))
-    return None
+    return not (trial.refutes(i, np.tril(folded)) and trial.refutes(i, np.triu(folded)))
 
 
-def wrong(outcome: Outcome, i: int, failing: Collection[int], explain: bool) -> Result:
-    """The result for a variable that is wrong: how far, where and, if asked to `explain`, why."""
-    trial = outcome.trial
-    name, x, returned = trial.subject.names[i], trial.point[i], trial.returned[i]
-    row = Row(name, x.shape, "wrong", math.nan, note="just beside this point" * outcome.beside)
-    if outcome.at_ties:
-        message = (
-            f"The gradient of {name} is wrong where its elements tie: their shares do not add up "
-            "to the whole. Give it to one of them, or divide the mask by its sum."
-        )
-        finding = Finding(name, "ties", message) if explain else None
-        return Result(row._replace(note="at ties"), finding=finding)
-
-    evidence = Evidence(trial, i, outcome.witness, explain)
-    finding = diagnose(evidence, failing) if explain else None
-    if returned is not None and returned.shape != x.shape:
-        return Result(row._replace(note=f"gradient of shape {returned.shape}"), finding=finding)
-    spoilt = returned is not None and not np.isfinite(returned).all()
-    if (worst := outcome.witness if spoilt else evidence.worst()) is not None:
-        row = row._replace(
-            worst=index_of(worst, x.shape),
-            claimed=float((returned if spoilt else evidence.claim).flat[worst] / trial.unit),
-            measured=float(evidence.true.flat[worst] / trial.unit),
-        )
+def wrong(e: Evidence) -> Result:
+    """The result for a variable that is wrong: how far, and where."""
+    row = Row(
+        e.name, e.x.shape, "wrong", note="just beside this point" if _is_beside(e.trial) else ""
+    )
+    if e.outcome.at_ties:
+        return Result(row._replace(note="at ties"))
+    if e.returned is not None and e.returned.shape != e.x.shape:
+        return Result(row._replace(note=f"gradient of shape {e.returned.shape}"))
+    spoilt = e.returned is not None and not np.isfinite(e.returned).all()
+    worst = e.outcome.witness if spoilt else e.worst()
+    if worst is not None:
+        claimed, measured = (e.returned if spoilt else e.claim).item(worst), e.true.item(worst)
+        row = row._replace(worst=index_of(worst, e.x.shape), claimed=claimed, measured=measured)
     if spoilt:
-        return Result(row, finding=finding)
-    gap, true = evidence.lengths()
-    unit = abs(trial.unit)
-    lengths = gap / unit, norm(evidence.claim) / unit, true / unit
-    return Result(row._replace(difference=_difference(*lengths)), lengths, finding)
+        return Result(row)
+    lengths = e.lengths()
+    return Result(row._replace(difference=_difference(*lengths)), lengths)

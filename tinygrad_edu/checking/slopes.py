@@ -8,7 +8,6 @@ import enum
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +26,13 @@ class Verdict(enum.Enum):
 
 
 class Reading(NamedTuple):
-    """The slope as claimed and as measured with one step."""
+    """The slope as claimed and as measured with one step. If `flat`, no output moved at all."""
 
     step: float
     claimed: float
     measured: float
     error: float
-    flat: bool = False
+    flat: bool
 
     @property
     def gap(self) -> float:
@@ -45,6 +44,16 @@ class Reading(NamedTuple):
         return abs(self.gap) + self.error
 
 
+class Scales(NamedTuple):
+    """The sizes that tell rounding from a fault."""
+
+    height: float  # the length of upstream * outputs
+    precision: float  # the machine epsilon of the forward pass
+    typical: float  # this input's usual gradient
+    residue: float  # a gradient that is mere rounding where the true one is zero
+    faint: float  # a gradient that is mere rounding in any case, beside the largest
+
+
 def norm(x: Array) -> float:
     """The Euclidean length, even where squares would overflow or vanish."""
     length = math.sqrt(np.vdot(x, x))
@@ -53,50 +62,36 @@ def norm(x: Array) -> float:
     return largest * math.sqrt(np.vdot(x / largest, x / largest))
 
 
-@dataclass
 class Line:
-    """The weighted outputs of a function, as some elements `x` of an input move in a direction.
+    """A function, as some elements `x` of an input, with the gradient `claim`, move one way.
 
-    change    those elements' values -> upstream * (outputs - the outputs at x)
-    claim     their claimed gradient
-    height    the length of upstream * outputs, which sets the rounding error
-    typical   the size of this input's usual gradient
-    residue   the size of gradient that is mere rounding where the true one is zero
-    faint     the size of gradient that is mere rounding in any case, beside the largest
+    `change` takes those elements' values, and gives upstream * (outputs - the outputs at x).
     """
 
-    change: Callable[[Array], Array]
-    x: Array
-    direction: Array
-    claim: Array
-    height: float
-    precision: float
-    typical: float
-    residue: float
-    faint: float
-
-    def __post_init__(self) -> None:
-        self.scale = float(np.abs(self.x).max())
-        self.size = norm(self.claim * self.direction)
+    def __init__(
+        self, change: Callable[..., Array], x: Array, direction: Array, claim: Array, scales: Scales
+    ) -> None:
+        self.change, self.x, self.direction, self.claim = change, x, direction, claim
+        self.height, self.precision, self.typical, self.residue, self.faint = scales
+        self.rounding = self.precision * self.height
+        self.scale, self.length = float(np.abs(x).max()), norm(direction)
+        self.size = norm(claim * direction)
         self.first = max(self.scale, 1) * max(1e-6, self.precision**0.5)
+        self.longest = max(self.scale, 1) * 0.1
         # Among many elements, one that is slightly wrong makes a very small gap.
-        self.sharp = max(1e-7 / min(math.sqrt(self.x.size), 10), 10 * self.precision)
+        self.sharp = max(1e-7 / min(math.sqrt(x.size), 10), 10 * self.precision)
 
     def _move(self, step: float) -> Array:
         """About `step * direction`, rounded so that adding it to x loses nothing."""
         size = np.abs(self.x)
         return np.copysign((size + step * np.abs(self.direction)) - size, self.direction)
 
-    def shares(self, step: float) -> Array:
-        """Each output's share of the slope, by a central difference."""
-        move = self._move(step)
-        return (self.change(self.x + move) - self.change(self.x - move)) / (2 * step)
-
     def glance(self, step: float) -> Reading:
         """A central difference, with no error bar: two calls."""
-        shares = self.shares(step)
-        claimed = float(self.claim @ self._move(step)) / step
-        return Reading(step, claimed, float(shares.sum()), 0, not shares.any())
+        move = self._move(step)
+        rise = (self.change(self.x + move) - self.change(self.x - move)) / 2
+        claimed, measured = float(self.claim @ move), float(rise.sum())
+        return Reading(step, claimed / step, measured / step, 0, not rise.any())
 
     def read(self, step: float) -> Reading:
         """A five-point difference: four calls. The error is NaN outside the function's domain."""
@@ -105,35 +100,32 @@ class Line:
         near, far = (right - left) / 2, (far_right - far_left) / 4
         # Both vanish for a parabola. Curvature and rounding show in each; a kink, in the second.
         third, fourth = far - near, (far_right + far_left) / 4 - (right + left)
-        error = norm(third) + norm(fourth) + self.precision * (self.height + norm(far))
+        error = norm(third) + norm(fourth) + self.rounding + self.precision * norm(far)
         measured = float((near - third / 3).sum())
         flat = not (far_left.any() or far_right.any())
         return Reading(step, float(self.claim @ move) / step, measured / step, error / step, flat)
 
     def readings(self) -> Iterator[Reading]:
         """Readings with steps ten times apart, the most promising first."""
-        first = self.read(self.first)
-        longer = [self.first * 10**k for k in range(1, round(math.log10(self._span)) + 1)]
-        shortest = 100 * self.precision * (self.scale or 1e-6)
-        count = max(math.log10(self.first) - math.log10(max(shortest, 1e-300)), 0)
-        shorter = [self.first / 10**k for k in range(1, min(int(count), 300) + 1)]
-        least = first.error if math.isfinite(first.error) else math.inf
-        if least < math.inf:
+        shortest = max(100 * self.precision * (self.scale or 1e-6), 1e-300)
+        up = round(math.log10(self.longest / self.first))
+        down = int(math.log10(self.first) - math.log10(shortest))
+        longer = [self.first * 10**k for k in range(1, up + 1)]
+        shorter = [self.first / 10**k for k in range(1, down + 1)]
+        first, least = self.read(self.first), math.inf
+        if math.isfinite(first.error):
+            least = first.error
             yield first
-        rounding_limited = least * self.first < 100 * self.precision * self.height
+        rounding_limited = least * self.first < 100 * self.rounding
         for steps in (longer, shorter) if rounding_limited else (shorter, longer):
             for step in steps:
                 # Of the shorter steps that cannot do better, one is kept as a second opinion.
-                if self.precision * self.height / step > 100 * least:
+                if self.rounding / step > 100 * least:
                     break
                 reading = self.read(step)
                 if math.isfinite(reading.error):
                     least = min(least, reading.error)
                     yield reading
-
-    @property
-    def _span(self) -> float:
-        return 0.1 * max(self.scale, 1) / self.first
 
     def measure(self) -> Reading | None:
         """The slope, whatever the claim. None at a kink."""
@@ -147,47 +139,42 @@ class Line:
     def judge(self) -> tuple[Verdict, Reading | None]:
         """The verdict on the claim, and the reading that it rests on."""
         # So close an agreement is no accident, and needs no error bar.
-        glance = self.glance(self.first)
-        if abs(glance.gap) < self.sharp * self.size:
-            return Verdict.RIGHT, glance
-        if glance.flat and not self.size and self.glance(self.first * min(self._span, 1e4)).flat:
-            return Verdict.RIGHT, glance
-
+        flat = not self.size
+        for step in self.first, min(1e3 * self.first, self.longest):
+            glance = self.glance(step)
+            flat = flat and glance.flat
+            if abs(glance.gap) < self.sharp * self.size or (flat and step > self.first):
+                return Verdict.RIGHT, glance
         readings = []
         for reading in self.readings():
             if reading.reach < self.sharp * self.size:
                 return Verdict.RIGHT, reading
             readings.append(reading)
-        if not readings:
-            return Verdict.UNJUDGED, None
-        readings = _with_noise(readings)
-        best, closest = self._believed(readings), min(readings, key=lambda r: r.reach)
+        return self._weigh(_with_noise(readings)) if readings else (Verdict.UNJUDGED, None)
 
-        length = norm(self.direction)
-        if best is not None and self.differs(best):
+    def _weigh(self, readings: list[Reading]) -> tuple[Verdict, Reading | None]:
+        """The verdict when no one step agrees closely."""
+        best, closest = self._believed(readings), min(readings, key=lambda r: r.reach)
+        if best is not None and self._differs(best):
             # Rounding inside the function can fake a slope. If another step bears the claim out
             # far better than this one refutes it, this one was fooled.
             if closest.reach > 0.1 * abs(best.gap) and not self._hides_a_term(best, readings):
-                excess = abs(best.gap) - MARGIN * best.error
-                size = max(self.size, abs(best.measured))
-                slight = excess < self.tolerance(size, length)
-                return Verdict.SLIGHT if slight else Verdict.WRONG, best
+                return Verdict.SLIGHT if self._is_slight(best) else Verdict.WRONG, best
             if closest.flat:
                 return Verdict.UNJUDGED, None
         resolved = max(1e-4, 3 * self.precision**0.5) * self.size
-        if closest.reach <= max(resolved, (self.residue + 1e-8 * self.typical) * length):
+        if closest.reach <= max(resolved, (self.residue + 1e-8 * self.typical) * self.length):
             return Verdict.RIGHT, closest
-        if closest.error < 100 * self.precision * self.height / closest.step and (
-            self.size < self.precision * self.height / max(self.scale, 1)
-        ):
+        invisible = self.size < self.rounding / max(self.scale, 1)
+        if invisible and closest.error < 100 * self.rounding / closest.step:
             return Verdict.RIGHT, closest  # zero, as far as outputs of this size can show
         return Verdict.UNJUDGED, None
 
-    def differs(self, reading: Reading) -> bool:
+    def _differs(self, reading: Reading) -> bool:
         """Whether the gap is more than rounding explains, in the forward pass or the backward."""
         noise = MARGIN * reading.error
         floor = self.residue if abs(reading.measured) <= noise else self.faint
-        return abs(reading.gap) > noise + self.sharp * self.size + floor * norm(self.direction)
+        return abs(reading.gap) > noise + self.sharp * self.size + floor * self.length
 
     def _hides_a_term(self, best: Reading, readings: list[Reading]) -> bool:
         """Whether the gap could be a term, such as 1 + tanh(-17), that moves only in whole bits."""
@@ -197,11 +184,11 @@ class Line:
             for before, after in itertools.pairwise(readings)
         )
 
-    def tolerance(self, size: float, length: float) -> float:
-        """The gap that a rounded constant, or a solver that stops early, could make."""
-        relative = max(9e-5, 100 * self.precision)
-        near_zero = min(0.1 * relative * self.typical * length, 1e-2 * size)
-        return max(relative * size, near_zero)
+    def _is_slight(self, reading: Reading) -> bool:
+        """Whether a rounded constant, or a solver that stops early, could make the gap."""
+        size, relative = max(self.size, abs(reading.measured)), max(9e-5, 100 * self.precision)
+        near_zero = min(0.1 * relative * self.typical * self.length, 1e-2 * size)
+        return abs(reading.gap) - MARGIN * reading.error < max(relative * size, near_zero)
 
     def _believed(self, readings: list[Reading]) -> Reading | None:
         """From the shortest step, the error falls until rounding is no longer its main cause."""
@@ -212,9 +199,7 @@ class Line:
             return None
         best = readings[0]
         for reading in readings[1:]:
-            if reading.step > 200 * best.step:
-                break
-            if reading.error < best.error / 2:
+            if reading.step <= 200 * best.step and reading.error < best.error / 2:
                 best = reading
         rounding = 1e4 * self.precision * max(self.height, 1)
         return best if best.error < max(0.01 * abs(best.measured), rounding / best.step) else None
