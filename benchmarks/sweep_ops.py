@@ -79,7 +79,7 @@ CASES = [
     op("index write", written),
     op("transpose and reshape", lambda lib, x, y, i: x.T.reshape(-1)),
     op("concatenate", lambda lib, x, y, i: lib.concatenate([x, y], 1)),
-    op("stack of rows", lambda lib, x, y, i: lib.stack(list(x[:50])), sizes=(9, 210, 2100)),
+    op("stack of rows", lambda lib, x, y, i: lib.stack(list(x))),
     op("flip", lambda lib, x, y, i: lib.flip(x, (1,))),
     op("roll", lambda lib, x, y, i: lib.roll(x, 3, 1)),
     op("tile", lambda lib, x, y, i: lib.tile(x, (2, 2))),

@@ -277,3 +277,18 @@ def test_slices_of_held_probabilities_all_reach_their_gradient():
     (sum(F.binary_cross_entropy(row[i], 1) for i in [0, 1, 1]) + p.sum()).backward()
     assert (row.grad.tolist(), p.grad.tolist()) == ([-2, -4, 0], [[-1, -3, 1]])
     assert z.grad.tolist() == [[-0.25, -0.75, 0.25]]
+
+
+@pytest.mark.parametrize("exponent", [-3, -2, 0, 1, 2, 3, 4, 5.0, 0.5, inf])
+def test_whole_powers_are_numpys(exponent):
+    x = np.array([-inf, -2.5, -1, -0.0, 0, 0.3, 1e200, inf, nan])
+    with np.errstate(all="ignore"):
+        assert_allclose(tg.Tensor(x) ** exponent, np.power(x, exponent), rtol=1e-15)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])
+def test_large_arrays_are_selected_and_sorted_as_small_ones_are(dtype):
+    x, y = (np.random.default_rng(0).normal(size=(2, 70, 90)) * 9).astype(dtype)
+    assert_array_equal(tg.where(x > 0, x, y[0]), np.where(x > 0, x, y[0]), strict=True)
+    for axis in 0, -1, None:
+        assert_array_equal(tg.argsort(x, axis), np.argsort(x, axis, stable=True))

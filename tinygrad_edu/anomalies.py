@@ -34,6 +34,8 @@ _ADVICE = {
 def is_finite(x: Array) -> bool:
     if not x.shape:
         return math.isfinite(x)
+    if 0 in x.strides and x.size:  # broadcast, so one of each repeat will do
+        x = x[tuple(slice(None if stride else 1) for stride in x.strides)]
     flat = x.ravel("K")
     return math.isfinite(flat.dot(flat)) or bool(np.isfinite(flat).all())
 

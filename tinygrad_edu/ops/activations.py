@@ -24,7 +24,7 @@ _QUIET.run(np.seterr, all="ignore")
 
 def _sigmoid(z: Array) -> Array:
     # exp overflows only where the answer is 0, which is just what 1 / inf gives.
-    return np.reciprocal(_QUIET.copy().run(np.exp, -floating(z)) + 1.0)
+    return 1.0 / (_QUIET.copy().run(np.exp, -floating(z)) + 1.0)
 
 
 def _relu(z: Array) -> Array:

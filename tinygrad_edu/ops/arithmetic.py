@@ -28,11 +28,20 @@ def _flat(g: Array, out: Array, *operands: Array) -> Array:
     return keep(g, False)
 
 
+def _power(x: Array, y: Array) -> Array:
+    if type(x) is not np.ndarray or x.dtype.kind != "f" or type(y) not in (int, float) or y % 1:
+        return np.power(x, y)
+    if y in (2, 3):
+        return x * x if y == 2 else x * x * x
+    size = np.power(np.abs(x), y)  # NumPy is twenty times slower on a negative base
+    return np.copysign(size, x) if y % 2 else size
+
+
 def _power_base(g: Array, out: Array, x: Array, y: Array) -> Array:
     if isinstance(y, int | float):
         if y == 0:
             return _flat(g, out)
-        return g * (y * (x if y == 2 else x ** (y - 1)))
+        return g * (y * (x if y == 2 else power(x, y - 1)))
     # 0⁰ is constant in x, but y · 0⁻¹ would be NaN.
     return g * y * x ** (y - 1.0 + logical_and(equal(x, 0), equal(y, 0)))
 
@@ -42,7 +51,7 @@ def _power_exponent(g: Array, out: Array, x: Array, y: Array) -> Array:
     return g * out * log(x + equal(x, 0) * 1.0)
 
 
-power = elementwise("power", np.power, _power_base, _power_exponent)
+power: Op = elementwise("power", _power, _power_base, _power_exponent)
 
 sign = elementwise("sign", np.sign, _flat)
 floor = elementwise("floor", np.floor, _flat)

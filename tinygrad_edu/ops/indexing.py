@@ -91,7 +91,7 @@ def _scatter_add(*operands: Array, keys: tuple[Key, ...], shape: Shape) -> Array
     for values, key, arrays in parts_of(operands, keys):
         index = join_index(key, arrays)
         if not _may_repeat(arrays):
-            out[index] += values
+            out[index] = values if len(keys) == 1 else out[index] + values
         elif key == (ARRAY,) and out.ndim > 1:
             # np.add.at is quick only in one dimension, so spell rows out as flat positions.
             width = math.prod(shape[1:])

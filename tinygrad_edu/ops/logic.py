@@ -33,13 +33,26 @@ isfinite = _constant(np.isfinite)
 _BITS: dict[int, Callable[..., Array]] = {2: np.int16, 4: np.int32, 8: np.int64}
 
 
+def _is_large(x: Array, mask: Array) -> bool:
+    """Whether to select by bit patterns, since np.where mispredicts a branch at every other
+    element of a ReLU's mask. Multiplying bits by 0 or 1 has no branch, and also clears NaN."""
+    return bool(x.size > 2048 and x.itemsize in _BITS and np.result_type(mask) == np.bool_)
+
+
 def _keep(x: Array, mask: Array) -> Array:
     x = np.asarray(x)
-    if x.size > 2048 and x.itemsize in _BITS and np.result_type(mask) == np.bool_:
-        # np.where mispredicts a branch for every other element of a ReLU's mask. Multiplying the
-        # bit patterns by 0 or 1 has no branch and, unlike multiplying floats, also clears NaN.
+    if _is_large(x, mask):
         return (x.view(_BITS[x.itemsize]) * mask).view(x.dtype)
     return np.where(mask, x, x.dtype.type(0))
+
+
+def _where(mask: Array, x: Array, y: Array) -> Array:
+    if type(x) is type(y) is np.ndarray and x.dtype == y.dtype and _is_large(x, mask):
+        bits = _BITS[x.itemsize]
+        chosen = (x.view(bits) ^ y.view(bits)) * mask
+        chosen ^= y.view(bits)
+        return chosen.view(x.dtype)
+    return np.where(mask, x, y)
 
 
 keep: Op = Op(
@@ -54,7 +67,7 @@ keep: Op = Op(
 
 where_op = Op(
     "where",
-    np.where,
+    _where,
     None,
     lambda g, out, condition, x, y: Selected(keep(g, condition), condition),
     lambda g, out, condition, x, y: Selected(keep(g, other := logical_not(condition)), other),

@@ -58,12 +58,20 @@ def take_along_axis(arr: Array, indices: Array, axis: int | None = -1) -> Array:
     return index(arr, tuple(grid))
 
 
-_argsort = Op("argsort", lambda x, axis: np.argsort(x, axis, stable=True), None)
+def _stable_order(x: Array, axis: int | None) -> Array:
+    if x.size > 4096 and axis is not None:  # with no ties, the quick sort is stable too
+        ordered = np.sort(x, axis).swapaxes(axis, -1)
+        if (ordered[..., 1:] > ordered[..., :-1]).all():
+            return np.argsort(x, axis)
+    return np.argsort(x, axis, stable=True)
+
+
+_argsort = Op("argsort", _stable_order, None)
 
 
 def argsort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
     """As `numpy.argsort`. Always stable, whatever the `kind`."""
-    return _argsort(a, axis=axis)
+    return _argsort(operand(a), axis=axis)
 
 
 def sort(a: Array, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Array:
@@ -132,12 +140,17 @@ def repeat(a: Array, repeats: Array, axis: int | None = None) -> Array:
 
 def pad(array: Array, pad_width: Any, mode: str = "constant", constant_values: Array = 0) -> Array:
     """As `numpy.pad`, in the modes constant, edge, reflect, symmetric and wrap."""
-    array = copy(operand(array))
+    array = operand(array)
     widths = np.broadcast_to(pad_width, (array.ndim, 2))
     if widths.dtype.kind not in "iu" or (widths < 0).any():
         raise ValueError(f"pad needs whole widths of 0 or more, not {pad_width}.")
     if mode not in ("constant", "edge", "reflect", "symmetric", "wrap"):
         raise ValueError(f"pad has no {mode=}. Use constant, edge, reflect, symmetric or wrap.")
+    if mode == "constant" and type(constant_values) is int and constant_values == 0:
+        edges = [(n, *width) for n, width in zip(array.shape, widths.tolist(), strict=True)]
+        middle = tuple(slice(before, before + n) for n, before, _ in edges)
+        return scatter_add(array, keys=(middle,), shape=tuple(map(sum, edges)))
+    array = copy(array)
     fill = broadcast_to(astype(constant_values, array.dtype), widths.shape)
     for axis in np.flatnonzero(widths.any(axis=1)).tolist():
         if mode == "constant":

@@ -25,7 +25,7 @@ arctan = elementwise("arctan", np.arctan, lambda g, out, x: g / (1 + x * x))
 
 def over_length(x: Array, length: Array) -> Array:
     """x / length, and zero at the origin, as for a norm."""
-    return keep(x / (length + (length == 0)), length != 0)
+    return keep(x / length, length != 0)
 
 
 hypot = elementwise(
