@@ -16,8 +16,8 @@ from tinygrad_edu.compiler.native.elementary import FUNCTIONS, cast, identity, m
 from tinygrad_edu.compiler.native.nests import WRITES, Line
 from tinygrad_edu.compiler.native.tiling import Kernel
 
-# Where CPython keeps a tuple's items, and NumPy an array's data.
-ITEMS, DATA = tuple.__basicsize__, object.__basicsize__
+# Where CPython keeps the address of a list's items, and NumPy that of an array's data.
+ITEMS, DATA = object.__basicsize__ + 8, object.__basicsize__
 
 Starts = dict[int, Any]
 """For each loop that has been entered, the index at which the current tile starts."""
@@ -44,15 +44,17 @@ class Emitter:
         self.code.loop("%begin", "%end", self._shared, [])
 
     def _pointer(self, i: int) -> str:
-        """Access i is described by two numbers: its array's place in a tuple, and an offset."""
+        """`places` has two numbers for each access: which of the `arrays`, and how far into it."""
 
-        def load(kind: str, base: str, offset: Any) -> str:
-            return value(f"load {kind}, ptr {value(f'getelementptr i8, ptr {base}, i64 {offset}')}")
+        def moved(kind: str, base: str, count: Any) -> str:
+            return self.code.value(f"getelementptr {kind}, ptr {base}, i64 {count}")
 
-        value = self.code.value
-        array = load("ptr", "%arrays", load("i64", "%places", 16 * i))
-        offset = load("i64", "%places", 16 * i + 8)
-        return value(f"getelementptr i8, ptr {load('ptr', array, DATA)}, i64 {offset}")
+        def load(kind: str, address: str) -> str:
+            return self.code.value(f"load {kind}, ptr {address}")
+
+        slot, offset = (load("i64", moved("i64", "%places", 2 * i + j)) for j in (0, 1))
+        array = load("ptr", moved("ptr", load("ptr", moved("i8", "%arrays", ITEMS)), slot))
+        return moved("i8", load("ptr", moved("i8", array, DATA)), offset)
 
     # Loops
 

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.compiler.native.lower import Lowered
-from tinygrad_edu.compiler.native.nests import Nest
-from tinygrad_edu.compiler.native.schedule import Call
+from tinygrad_edu.compiler.native.nests import Nest, Task
 from tinygrad_edu.compiler.tracing.simplify import Program
 from tinygrad_edu.program import Step
 
@@ -19,37 +18,37 @@ def _type(step: Step) -> str:
 
 
 def listing(
-    program: Program, lowered: Lowered, tasks: Sequence[Nest | Call], kernels: dict[int, int]
+    program: Program, lowered: Lowered, tasks: Sequence[Task], kernels: dict[Nest, int]
 ) -> str:
-    ops = [step for step in program.steps if step.op is not None]
-    names = program.labels | {step: f"%{i}" for i, step in enumerate(ops, 1)}
+    ops = {step: step.op.name for step in program.steps if step.op is not None}
+    numbers = {step: i for i, step in enumerate(ops, 1)}
+    names = program.labels | {step: f"%{i}" for step, i in numbers.items()}
 
     def spelt(x: Any) -> str:
-        if type(x) is not Step or x in names:
-            return names[x] if type(x) is Step else f"{x:.6g}"
+        if type(x) is not Step:
+            return f"{x:.6g}" if isinstance(x, float) else str(x)
+        if x in names:
+            return names[x]
         is_uniform = lowered.views[x].base.kind == "literal"
-        return f"{x.value.flat[0]:.6g}" if is_uniform else f"constant {_type(x)}"
+        return f"{np.ravel(x.value)[0]:.6g}" if is_uniform else f"constant {_type(x)}"
 
-    lines = ["inputs", *(f"  {names[step]}: {_type(step)}" for step in program.inputs), "ops"]
-    for step in ops:
-        assert step.op is not None
-        settings = [
-            f"{key}={step.settings[key]}" for key in ("axis", "axes") if key in step.settings
-        ]
-        operands = ", ".join([*map(spelt, step.inputs), *settings])
-        lines.append(f"  {names[step]} = {step.op.name}({operands}): {_type(step)}")
+    def call(step: Step) -> str:
+        axes = [f"{key}={x}" for key, x in step.settings.items() if key in ("axis", "axes")]
+        return f"{ops[step]}({', '.join([*map(spelt, step.inputs), *axes])})"
+
+    def work(task: Task) -> str:
+        values = task.computes if isinstance(task, Nest) else [task.value]
+        steps = {lowered.origin[x] for x in values if x in lowered.origin} & numbers.keys()
+        in_order = sorted(steps, key=numbers.__getitem__)
+        return ", ".join(f"{names[step]} {ops[step]}" for step in in_order) or "a copy"
+
+    lines = ["inputs", *(f"  {names[step]}: {_type(step)}" for step in program.inputs)]
+    lines += ["ops", *(f"  {names[step]} = {call(step)}: {_type(step)}" for step in ops)]
     lines += [f"outputs {', '.join(map(spelt, program.outputs))}", "schedule"]
     for task in tasks:
-        values = task.computes if isinstance(task, Nest) else [task.value] * bool(task.value)
-        steps = {
-            lowered.origin[x]: None
-            for x in sorted(values, key=lambda x: x.serial)
-            if x in lowered.origin
-        }  # type: ignore[union-attr]
-        work = ", ".join(f"{names[x]} {x.op.name}" for x in steps if x.op) or "a copy"
         if isinstance(task, Nest):
             loops = "×".join(map(str, task.shape)) or "1"
-            lines.append(f"  kernel{kernels[id(task)]} over {loops}: {work}")
+            lines.append(f"  kernel{kernels[task]} over {loops}: {work(task)}")
         else:
-            lines.append(f"  NumPy: {work}")
+            lines.append(f"  NumPy: {work(task)}")
     return "\n".join(lines)

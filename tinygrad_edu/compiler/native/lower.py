@@ -1,7 +1,8 @@
 """Stage 4, lower: say each op in the primitives of `values`, or leave it to NumPy."""
 
-from dataclasses import dataclass
-from typing import Any
+import functools
+import sys
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -9,6 +10,8 @@ from tinygrad_edu.compiler.native import rules_arrays, rules_layers, rules_maths
 from tinygrad_edu.compiler.native.rule import Operand, Site
 from tinygrad_edu.compiler.native.values import Unsupported, Value, View, constant, is_native
 from tinygrad_edu.compiler.tracing.simplify import Program, may_refuse
+from tinygrad_edu.op import Op
+from tinygrad_edu.ops.shape import copy
 from tinygrad_edu.program import Step
 
 RULES = rules_maths.RULES | rules_arrays.RULES | rules_layers.RULES
@@ -16,52 +19,80 @@ RULES = rules_maths.RULES | rules_arrays.RULES | rules_layers.RULES
 
 @dataclass
 class Lowered:
-    """`effects` are the checks and calls that must run even if no output needs them."""
+    """A program in primitives.
 
-    views: dict[Step, View]
-    effects: list[Value]
-    origin: dict[Value, Step]
+    effects  the checks and calls that must run even if no output needs them
+    origin   the step that each value was made for
+    """
+
+    views: dict[Step, View] = field(default_factory=dict)
+    inputs: list[Value] = field(default_factory=list)
+    outputs: list[View] = field(default_factory=list)
+    effects: list[Value] = field(default_factory=list)
+    origin: dict[Value, Step] = field(default_factory=dict)
 
 
 def lower(program: Program) -> Lowered:
-    views: dict[Step, View] = {}
-    effects: list[Value] = []
-    origin: dict[Value, Step] = {}
+    lowered = Lowered()
+    for step in program.inputs:
+        lowered.views[step] = _input(step, program, lowered)
     for step in program.steps:
-        done = len(effects)
-        value = np.asarray(step.value)
+        checked = len(lowered.effects)
         if program.is_constant(step):
-            views[step] = constant(value)
-        elif step.op is None:
-            dtype = np.dtype(type(step.value)) if program.is_number(step) else value.dtype
-            views[step] = Value("input", value.shape, dtype, how=step).whole
-        else:
-            try:
-                views[step] = _by_rule(step, views, effects)
-            except Unsupported:
-                args = [views[x] for x in step.inputs if type(x) is Step]
-                call = Value("call", value.shape, value.dtype, args, step)
-                views[step] = call.whole
-                effects += [call] * may_refuse(step)
-        made = [views[step].base, *effects[done:]]
-        for x in made:
-            if x not in origin:
-                origin[x] = step
-                made += [arg.base for arg in x.args]
-    return Lowered(views, effects, origin)
+            lowered.views[step] = constant(np.asarray(step.value))
+        elif step.op is not None:
+            lowered.views[step] = _computed(step, lowered)
+        made = [lowered.views[step].base, *lowered.effects[checked:]]
+        for value in made:
+            if value not in lowered.origin:
+                lowered.origin[value] = step
+                made += [arg.base for arg in value.args]
+    lowered.outputs = [_in_reach(lowered.views[step]) for step in program.outputs]
+    return lowered
 
 
-def _by_rule(step: Step, views: dict[Step, View], effects: list[Value]) -> View:
-    assert step.op is not None
+def _input(step: Step, program: Program, lowered: Lowered) -> View:
+    example = np.asarray(step.value)
+    lowered.inputs.append(value := Value("input", example.shape, example.dtype, how=step))
+    is_ragged = any(stride % example.itemsize for stride in program.strides.get(step, ()))
+    return _copied_by_numpy(value.whole) if is_ragged else value.whole  # a field of a record
+
+
+def _in_reach(output: View) -> View:
+    """A kernel can copy only some arrays to where an output belongs."""
+    return output if output.size and is_native(output.dtype) else _copied_by_numpy(output)
+
+
+def _copied_by_numpy(x: View) -> View:
+    return Value("call", x.shape, x.dtype, [x], Step(None, copy, (Step(None),))).whole
+
+
+def _computed(step: Step, lowered: Lowered) -> View:
     operands = [
-        Operand(views[x], x.value) if type(x) is Step else Operand(None, x) for x in step.inputs
+        Operand(lowered.views[x], x.value) if type(x) is Step else Operand(None, x)
+        for x in step.inputs
     ]
-    arrays: list[Any] = [step.value, *(x.view for x in operands if x.view is not None)]
-    if step.op.impure or step.op.name not in RULES:
-        raise Unsupported
-    if not all(x.size and is_native(x.dtype) for x in arrays):
-        raise Unsupported
-    site = Site(step.value.shape, step.value.dtype, [])
-    result = RULES[step.op.name](site, *operands, **step.settings)
-    effects += site.checks
-    return result.astype(site.dtype).reshape(site.shape)
+    views = [x.view for x in operands if x.view is not None]
+    site = Site(np.shape(step.value), np.result_type(step.value), [])
+    try:
+        if not (_has_rule(step.op) and is_native(site.dtype) and 0 not in site.shape):
+            raise Unsupported
+        if not all(x.size and is_native(x.dtype) for x in views):
+            raise Unsupported
+        result = RULES[step.op.name](site, *operands, **step.settings)  # type: ignore[union-attr]
+        result = result.astype(site.dtype).reshape(site.shape)
+    except Unsupported:
+        call = Value("call", site.shape, site.dtype, views, step)
+        lowered.effects += [call] if may_refuse(step) else []
+        return call.whole
+    lowered.effects += site.checks
+    return result
+
+
+@functools.lru_cache(maxsize=512)
+def _has_rule(op: Op) -> bool:
+    """Rules go by name, but a user's op may bear the name of one of ours."""
+    ours = [
+        module for name, module in list(sys.modules.items()) if name.startswith("tinygrad_edu.")
+    ]
+    return op.name in RULES and any(op is x for module in ours for x in vars(module).values())

@@ -1,79 +1,105 @@
 """Memory for a running program: scratch that buffers take turns in, and arrays for its outputs."""
 
 import ctypes
-import sys
+import math
 from collections import defaultdict
 from collections.abc import Sequence
+from sys import getrefcount
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tinygrad_edu.compiler.native.nests import Access, Buffer, Nest
-from tinygrad_edu.compiler.native.runtime import aligned_bytes
-from tinygrad_edu.compiler.native.schedule import Call
-from tinygrad_edu.compiler.script import Script
+from tinygrad_edu.compiler.native.nests import Access, Buffer, Task
 from tinygrad_edu.op import Shape
 
-_LINE = 64
+_LINE = 64  # bytes in a line of the cache
 
 
-def _buffers(task: Nest | Call) -> list[Buffer]:
-    accesses = (
-        task.accesses if isinstance(task, Nest) else [*(x for _, x in task.operands), task.result]
-    )
-    return [x.buffer for x in accesses if x.buffer.role is None]
-
-
-def place_scratch(tasks: Sequence[Nest | Call]) -> tuple[dict[Buffer, int], int]:
-    """Each scratch buffer's offset in bytes, and the size of it all. The first line is left free."""
-    last = {buffer: i for i, task in enumerate(tasks) for buffer in _buffers(task)}
-    offsets: dict[Buffer, int] = {}
-    free: defaultdict[int, list[int]] = defaultdict(list)
-    end = _LINE
-    for i, task in enumerate(tasks):
-        sizes = {x: _rounded(x.size * x.dtype.itemsize) for x in _buffers(task)}
-        for buffer, size in sizes.items():
-            if buffer not in offsets:  # the place freed last is the likeliest to be in the cache
-                offsets[buffer] = free[size].pop() if free[size] else end
-                end = max(end, offsets[buffer] + size)
-        for buffer, size in sizes.items():
-            if last[buffer] == i:
-                free[size].append(offsets[buffer])
-    return offsets, end
+def _aligned(size: int) -> NDArray[np.uint8]:
+    raw = np.empty(size + _LINE, np.uint8)
+    start = -raw.ctypes.data % _LINE
+    return raw[start : start + size]
 
 
 def _rounded(size: int) -> int:
     """Up to one of four sizes per doubling, so that similar buffers can share a place."""
     step = max(_LINE, 1 << max(size.bit_length() - 3, 0))
-    return -(-size // step) * step + _LINE  # an odd line keeps buffers off the same cache sets
+    return math.ceil(size / step) * step + _LINE  # one line more keeps buffers out of step
 
 
-class Output:
-    """The arrays for one output. A large one is used again once nothing else refers to it."""
+def _scratch_offsets(tasks: Sequence[Task]) -> tuple[dict[Buffer, int], int]:
+    """Where each scratch buffer starts, and where the last ends."""
+    last_use = {x.buffer: task for task in tasks for x in task.accesses}
+    offsets: dict[Buffer, int] = {}
+    free: defaultdict[int, list[int]] = defaultdict(list)
+    end = 0
+    for task in tasks:
+        buffers = [x.buffer for x in task.accesses if x.buffer.home is None]
+        sizes = {buffer: _rounded(buffer.nbytes) for buffer in buffers}
+        for buffer, size in sizes.items():
+            if buffer not in offsets:  # the place freed last is the likeliest to be in the cache
+                offsets[buffer] = free[size].pop() if free[size] else end
+                end = max(end, offsets[buffer] + size)
+        for buffer, size in sizes.items():
+            if last_use[buffer] is task:
+                free[size].append(offsets[buffer])
+    return offsets, end
 
-    def __init__(self, shape: Shape, access: Access) -> None:
-        self.shape, self.dtype = shape, access.buffer.dtype
-        self.strides = tuple(stride * self.dtype.itemsize for stride in access.strides)
-        self.nbytes = access.buffer.size * self.dtype.itemsize
-        self.recent: list[Any] = [object(), object()]
-        self.unshared = self._references(0)
-        self.recent = [None, None]
 
-    def _references(self, i: int) -> int:
-        return sys.getrefcount(self.recent[i])
+class Memory:
+    """A call works on a list of arrays: its `given` inputs and outputs, and then the `fixed`."""
 
-    def expression(self, script: Script) -> str:
-        shape, dtype = map(script.constant, (self.shape, self.dtype))
-        if self.nbytes > 4096:
-            return script.call(self.take)
-        if np.empty(self.shape, self.dtype).strides == self.strides or not self.nbytes:
-            return script.call(np.empty, shape, dtype)
-        return script.call(np.ndarray, shape, dtype, "None", "0", script.constant(self.strides))
+    def __init__(self, tasks: Sequence[Task], given: int) -> None:
+        self._offsets, size = _scratch_offsets(tasks)
+        self.given, self.fixed = given, [_aligned(size)]
+        self._slots: dict[int, int] = {}
 
-    def take(self) -> Any:
-        # Its base is no array, so that every view of it refers to it, and is counted.
-        self.recent.reverse()
-        if self._references(0) != self.unshared:
-            memory = (ctypes.c_char * self.nbytes).from_buffer(aligned_bytes(self.nbytes))
-            self.recent[0] = np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
-        return self.recent[0]
+    def locate(self, access: Access) -> tuple[int, int]:
+        """Which array of that list it is in, and how many bytes from that array's first element."""
+        buffer, home = access.buffer, access.buffer.home
+        offset = access.offset * buffer.dtype.itemsize
+        if home is None:
+            return self.given, self._offsets[buffer] + offset
+        if isinstance(home, int):
+            return home, offset
+        if id(home) not in self._slots:
+            self._slots[id(home)] = self.given + len(self.fixed)
+            self.fixed.append(home)
+        return self._slots[id(home)], offset
+
+
+def _new_array(shape: Shape, access: Access) -> NDArray[Any]:
+    """Every view of it will refer to it, and not to some base of its own."""
+    size, memory = access.buffer.nbytes, None
+    if size > 4096:
+        memory = (ctypes.c_char * size).from_buffer(_aligned(size).data)
+    return np.ndarray(shape, access.buffer.dtype, memory, 0, access.byte_strides)
+
+
+def _references(arrays: list[Any]) -> list[int]:
+    return list(map(getrefcount, arrays))
+
+
+_UNSHARED = _references([object()])[0]
+
+
+class Outputs:
+    """Two sets of arrays, used in turn: a training step reads the one while it writes the other.
+
+    An array that anything else still refers to is left to its holder, and replaced.
+    """
+
+    def __init__(self, layouts: Sequence[tuple[Shape, Access]]) -> None:
+        self._layouts = layouts
+        self._all_unshared = [_UNSHARED] * len(layouts)
+        self._sets: list[list[Any]] = [[None] * len(layouts), [None] * len(layouts)]
+
+    def take(self) -> list[Any]:
+        self._sets.reverse()
+        arrays = self._sets[0]
+        if (counts := _references(arrays)) != self._all_unshared:
+            for i, count in enumerate(counts):
+                if count != _UNSHARED:
+                    arrays[i] = _new_array(*self._layouts[i])
+        return arrays.copy()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygrad_edu.compiler.native.fuse import COSTS
 from tinygrad_edu.compiler.native.values import Value, View
@@ -16,11 +17,15 @@ from tinygrad_edu.op import Shape
 
 @dataclass(eq=False)
 class Buffer:
-    """Scratch memory, unless it is the array of the input, constant or output `role`."""
+    """Its `home` is scratch memory (None), the input or output of that number, or an array."""
 
     size: int
     dtype: np.dtype[Any]
-    role: Any = None
+    home: int | NDArray[Any] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
 
 class Access(NamedTuple):
@@ -29,6 +34,10 @@ class Access(NamedTuple):
     buffer: Buffer
     offset: int
     strides: tuple[int, ...]
+
+    @property
+    def byte_strides(self) -> tuple[int, ...]:
+        return tuple(stride * self.buffer.dtype.itemsize for stride in self.strides)
 
     def seen_by(self, view: View) -> Access:
         *strides, offset = (view.matrix @ np.array(self.strides, np.int64)).tolist()
@@ -71,7 +80,7 @@ class Line(NamedTuple):
 WRITES = ("store", "add_to", "reduce")
 
 
-@dataclass
+@dataclass(eq=False)
 class Nest:
     """A loop for each axis of `shape` around `body`. The last `reduced` of them are reduced."""
 
@@ -160,3 +169,13 @@ class Nest:
                 moved.append(self.touch(line.name, access, *args))
         self.computes = self.computes + later.computes
         return True
+
+
+class Call(NamedTuple):
+    """A value that NumPy computes. `accesses` are those of its `args`, and then its own."""
+
+    value: Value
+    accesses: list[Access]
+
+
+Task = Nest | Call

@@ -2,44 +2,67 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tinygrad_edu.compiler.native import tiling
 from tinygrad_edu.compiler.native.host import Host
-from tinygrad_edu.compiler.native.nests import Access, Buffer, Line, Nest, dense, order_of
-from tinygrad_edu.compiler.native.values import BOOL, Value, View, is_native, regrouped
-
-
-class Call(NamedTuple):
-    """A value that NumPy computes, or copies if it has no step."""
-
-    value: Value | None
-    operands: list[tuple[View, Access]]
-    result: Access
+from tinygrad_edu.compiler.native.nests import (
+    Access,
+    Buffer,
+    Call,
+    Line,
+    Nest,
+    Task,
+    dense,
+    order_of,
+)
+from tinygrad_edu.compiler.native.values import BOOL, Value, View, regrouped
 
 
 class Schedule:
-    """`tasks` compute the values that have been `add`ed, in order."""
+    """`memory` says where each stored value lies. It must be told of the inputs."""
 
-    def __init__(self, host: Host, fused: set[Value]) -> None:
+    def __init__(self, host: Host, fused: set[Value], refusals: NDArray[np.bool_]) -> None:
         self.host, self.fused = host, fused
-        self.tasks: list[Nest | Call] = []
-        self.status = Access(Buffer(1, BOOL, "status"), 0, ())
+        self.tasks: list[Task] = []
         self.memory: dict[Value, Access] = {}
-        self.wanted: dict[Value, Access] = {}  # the output array that a value may be written to
+        self.wanted: dict[Value, Access] = {}  # the output that a value can be written straight to
+        self._refusals = (Access(Buffer(1, BOOL, refusals), i, ()) for i in range(len(refusals)))
         self._packed: dict[Any, Access] = {}
+
+    def compute(self, values: list[Value], outputs: list[tuple[View, Access]]) -> list[Task]:
+        """The tasks that compute `values` in order, and leave each output in its place."""
+        for view, target in outputs:
+            self._want(view, target)
+        for value in values:
+            if value.kind != "literal" and value not in self.fused and value not in self.memory:
+                self.memory[value] = getattr(self, f"_{value.kind}")(value)
+        for view, target in outputs:
+            if self.access(view).buffer is not target.buffer:
+                self.copy(view, target)
+        return self.tasks
+
+    def _want(self, view: View, target: Access) -> None:
+        """An output that only reorders the axes of a value needs no copy."""
+        if view.is_whole:
+            self.wanted.setdefault(view.base, target)
+            if view.base.kind == "reshape":
+                [source] = view.base.args
+                if (strides := regrouped(target.strides, view.shape, source.shape)) is not None:
+                    self._want(source, target._replace(strides=tuple(strides.tolist())))
+        elif view.is_permutation:
+            moving = np.array(target.strides, np.int64) * np.greater(view.shape, 1)
+            strides = moving @ view.matrix[:-1]
+            self._want(view.base.whole, target._replace(strides=tuple(strides.tolist())))
 
     def access(self, view: View) -> Access:
         if view.base not in self.memory:  # a literal that is needed in memory
             array = np.frombuffer(view.base.how, view.dtype)
             self.memory[view.base] = Access(Buffer(1, view.dtype, array), 0, ())
         return self.memory[view.base].seen_by(view)
-
-    def add(self, value: Value) -> None:
-        if value.kind != "literal" and value not in self.fused and value not in self.memory:
-            self.memory[value] = getattr(self, f"_{value.kind}")(value)
 
     # Loop bodies
 
@@ -60,7 +83,7 @@ class Schedule:
     def _offset(
         self, nest: Nest, access: Access, indices: Sequence[View], lengths: Any
     ) -> list[int]:
-        """The line for how far `indices` move along the last axes of `access`, if there are any."""
+        """The line for how far `indices` move along the last axes of `access`, if any do."""
 
         def number(n: int) -> int:
             return nest.add(Line("literal", "q", (), np.int64(n).tobytes()))
@@ -69,7 +92,7 @@ class Schedule:
         for index, stride, n in zip(
             indices[::-1], access.strides[::-1], lengths[::-1], strict=False
         ):
-            # They have been checked, but another thread could have changed them since.
+            # A failed check stops the program only later, so stay inside the array.
             safe = nest.add(Line("minimum", "q", (self._compute(nest, index, {}), number(n - 1))))
             safe = nest.add(Line("maximum", "q", (safe, number(0))))
             term = nest.add(Line("multiply", "q", (safe, number(stride))))
@@ -86,12 +109,9 @@ class Schedule:
         order = [axis for axis in order if axis < len(value.shape)]
         return self.wanted.get(value) or dense(value.shape, value.dtype, order)
 
-    def copy(self, view: View, target: Access, adds: bool = False) -> Access:
-        if not (view.size and is_native(view.dtype)):
-            self.tasks.append(Call(None, [(view, self.access(view))], target))
-            return target
-        nest = Nest(view.shape, computes=[view.base] * (view.base not in self.memory))
-        nest.touch("add_to" if adds else "store", target, self._compute(nest, view, {}))
+    def copy(self, view: View, target: Access) -> Access:
+        nest = Nest(view.shape)
+        nest.touch("store", target, self._compute(nest, view, {}))
         self._run(nest, order_of(target.strides))
         return target
 
@@ -115,7 +135,7 @@ class Schedule:
         nest = Nest(x.shape, reduced=x.ndim - len(value.shape), combine=combine, computes=[value])
         result = self._compute(nest, x, {})
         order = order_of(nest.largest_read().strides)
-        target = self.status if value.kind == "check" else self._allocate(value, order)
+        target = next(self._refusals) if value.kind == "check" else self._allocate(value, order)
         nest.touch("reduce", target, result)
         self._run(nest, order)
         return target
@@ -184,21 +204,24 @@ class Schedule:
     def _reshape(self, value: Value) -> Access:
         [x] = value.args
         source = self.access(x)
-        strides = regrouped(np.array(source.strides), x.shape, value.shape)
+        strides = regrouped(source.strides, x.shape, value.shape)
         if strides is None:
             copied = self.copy(x, dense(x.shape, x.dtype))
             return copied._replace(strides=dense(value.shape, value.dtype).strides)
         return source._replace(strides=tuple(strides.tolist()))
 
     def _call(self, value: Value) -> Access:
-        operands = [(x, self._for_numpy(x)) for x in value.args]
-        target = self._allocate(value, range(len(value.shape)))
-        self.tasks.append(Call(value, operands, target))
+        operands = [self._for_numpy(x) for x in value.args]
+        alike = [
+            y.strides for x, y in zip(value.args, operands, strict=True) if x.shape == value.shape
+        ]
+        target = self._allocate(value, order_of(alike[0]) if alike else range(len(value.shape)))
+        self.tasks.append(Call(value, [*operands, target]))
         return target
 
     def _for_numpy(self, view: View) -> Access:
-        """NumPy can be given any view of scratch memory, but only those of an array that start it."""
+        """NumPy can make a view of an input or output only if it starts at the first element."""
         access = self.access(view)
-        if access.offset and access.buffer.role is not None:
+        if access.offset and isinstance(access.buffer.home, int):
             return self.copy(view, dense(view.shape, view.dtype))
         return access

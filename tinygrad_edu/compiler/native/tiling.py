@@ -1,5 +1,6 @@
 """Fitting a loop nest to the processor: which loop is the vector, and how much of each is unrolled."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -99,10 +100,13 @@ def _is_indexed(line: Line) -> bool:
     return line.name in ("load", "store", "add_to") and len(line.args) > (line.name != "load")
 
 
-def _varies(nest: Nest, line: int, axis: int) -> bool:
-    name, _, args, detail = nest.body[line]
-    moves = name == "load" and nest.accesses[detail].strides[axis] != 0
-    return moves or any(_varies(nest, arg, axis) for arg in args)
+def _varying(nest: Nest, axis: int) -> list[bool]:
+    """For each line, whether its value changes along `axis`."""
+    varies: list[bool] = []
+    for name, _, args, detail in nest.body:
+        moves = name == "load" and nest.accesses[detail].strides[axis] != 0
+        varies.append(moves or any(varies[arg] for arg in args))
+    return varies
 
 
 def _choose_vector(nest: Nest, host: Host) -> tuple[int, int]:
@@ -116,9 +120,11 @@ def _choose_vector(nest: Nest, host: Host) -> tuple[int, int]:
             return all(s in (0, 1) for s in strides), 1 in strides, nest.shape[axis] >= 4
 
         vector = max([nest.kept - 1, axes[-1]], key=fitness)
-    if any(_is_indexed(line) and _varies(nest, line.args[-1], vector) for line in nest.body):
+    varies = _varying(nest, vector)
+    if any(_is_indexed(line) and varies[line.args[-1]] for line in nest.body):
         return vector, 1
-    sizes = [np.dtype(line.dtype).itemsize for line in nest.body if line.dtype in "fd"]
+    moving = itertools.compress(nest.body, varies)
+    sizes = [np.dtype(line.dtype).itemsize for line in moving if line.dtype in "fd"]
     return vector, _lanes(nest.shape[vector], max(sizes, default=4), host)
 
 

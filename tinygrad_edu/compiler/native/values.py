@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from tinygrad_edu.op import Shape
 
@@ -41,7 +41,7 @@ class Value:
     kind: str
     shape: Shape
     dtype: np.dtype[Any]
-    args: Sequence[View] = ()
+    args: list[View] = field(default_factory=list)
     how: Any = None
     inner: int | None = None  # the axis that had best be contiguous
     serial: int = field(default_factory=lambda: next(_serials))
@@ -77,6 +77,15 @@ class View:
     @property
     def is_whole(self) -> bool:
         return self.key == self.base.whole.key
+
+    @property
+    def is_permutation(self) -> bool:
+        """Whether it shows each element of its base once, with at most the axes reordered."""
+        steps = self.matrix[:-1][np.greater(self.shape, 1)]
+        is_axes = (
+            steps.min(initial=0) == 0 and (steps.sum(1) == 1).all() and (steps.sum(0) <= 1).all()
+        )
+        return bool(is_axes) and self.size == math.prod(self.base.shape)
 
     def through(self, outer: View) -> View:
         """This view, as seen by `outer`, a view of a value of this shape."""
@@ -179,26 +188,25 @@ def _squeezed(shape: Shape) -> Shape:
     return tuple(n for n in shape if n != 1)
 
 
-def regrouped(steps: Matrix, old: Shape, new: Shape) -> Matrix | None:
+def regrouped(steps: ArrayLike, old: Shape, new: Shape) -> Matrix | None:
     """The step along each axis after a reshape, given those before. None if there is no such."""
+    steps = np.asarray(steps, np.int64)
     result = np.zeros((len(new), *steps.shape[1:]), np.int64)
     remaining = [(n, step) for n, step in zip(old, steps, strict=True) if n != 1]
-    length, step = 1, None
+    length = 1
     for axis in reversed([axis for axis, n in enumerate(new) if n != 1]):
         if length == 1:
             length, step = remaining.pop()
         while length % new[axis]:
             n, outer = remaining.pop()
-            if (outer != step * length).any():  # type: ignore[operator]
+            if (outer != step * length).any():
                 return None
             length *= n
-        result[axis], step, length = step, step * new[axis], length // new[axis]  # type: ignore[operator]
+        result[axis], step, length = step, step * new[axis], length // new[axis]
     return result
 
 
-def make(
-    kind: str, shape: Shape, dtype: np.dtype[Any], args: Sequence[View], how: Any = None
-) -> View:
+def make(kind: str, shape: Shape, dtype: np.dtype[Any], args: list[View], how: Any = None) -> View:
     """A new value, or the one that has already been made in just this way."""
     known = next((x.base.users for x in args if x.base.kind != "literal"), {})
     key = kind, shape, dtype, how, *(x.key for x in args)
@@ -221,7 +229,8 @@ def constant(array: NDArray[Any]) -> View:
 
 
 def is_native(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind in "biu" or dtype.char in "fd"
+    """Whether kernels can work on it."""
+    return dtype.isnative and (dtype.kind in "biu" or dtype.char in "fd")
 
 
 def _unmerged(x: View) -> list[Shape] | None:
@@ -289,5 +298,5 @@ def write(target: View, source: View, adds: bool = False, indices: Sequence[View
     value = target.base
     if source.size:
         value.how.append(Part(target, source, adds, indices))
-        value.args = [*value.args, source, *indices]
+        value.args += [source, *indices]
         value.serial = next(_serials)  # it comes after all that it is made from
