@@ -256,3 +256,11 @@ def test_another_librarys_array_is_an_index_like_any_other():
 def test_a_pytorch_habit_is_answered_with_our_spelling(habit, ours):
     with pytest.raises((AttributeError, TypeError), match=ours):
         habit()
+
+
+def test_common_slips_in_making_a_tensor_are_named():
+    with pytest.raises(ValueError, match="rows differ in length"):
+        tg.Tensor([[1, 2], [3]])
+    with pytest.raises(TypeError, match="dtype="):
+        tg.Tensor([1, 2], np.float32)
+    assert tg.randint(1, (2,)).tolist() == [0, 0]

@@ -136,3 +136,21 @@ def test_one_infinite_slope_does_not_spoil_the_rest_of_a_jacobian():
 def test_misuse_is_explained(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_gaussian_process_is_fitted_and_its_hessian_taken():
+    random = np.random.default_rng(0)
+    X = random.uniform(-3, 3, (30, 2))
+    y = np.sin(X.sum(axis=1)) + 0.1 * random.normal(size=30)
+
+    def cost(logs):
+        distance = np.linalg.norm((X[:, None] - X) / np.exp(logs[0]), axis=-1)
+        K = np.exp(logs[1]) * (1 + distance) * np.exp(-distance)
+        K[np.diag_indices_from(K)] += np.exp(logs[2])
+        L = np.linalg.cholesky(K)
+        return 0.5 * y @ np.linalg.solve(K, y) + np.log(np.diag(L)).sum()
+
+    best, slope = optimize.minimize(tg.value_and_grad(cost), np.zeros(3), jac=True).x, tg.grad(cost)
+    numerical = [(slope(best + h) - slope(best - h)) / 2e-5 for h in 1e-5 * np.eye(3)]
+    assert np.abs(slope(best)).max() < 1e-4
+    assert_allclose(tg.hessian(cost)(best), numerical, atol=1e-6)

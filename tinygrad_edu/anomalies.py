@@ -26,6 +26,7 @@ _ADVICE = {
     "exp": "For 1 / (1 + exp(-x)) use tg.sigmoid; for sums of exp, tg.softmax or tg.logsumexp.",
     "log": "For the log of a probability, use log_softmax or a loss from nn.functional.",
     "sqrt": "sqrt has no value below 0 and no slope at 0. Add a small number, or use linalg.norm.",
+    "mean": "The mean of an empty batch is NaN.",
     "divide": "Keep the divisor away from 0, or leave those elements out with tg.where.",
     "binary_cross_entropy": "Make the probabilities with tg.sigmoid, or use the loss on logits.",
 }

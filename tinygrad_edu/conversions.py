@@ -30,8 +30,13 @@ class Conversions(ArrayMethods):
             observer.read(self, how)
         return self._value
 
+    def _stand_in(self, how: str) -> Any:
+        return (observer := mode.get().observer) and observer.stand_in(self, how)
+
     def numpy(self) -> NDArray[Any]:
         """The values as a read-only array, outside the graph."""
+        if (stand_in := self._stand_in(".numpy()")) is not None:
+            return stand_in  # type: ignore[no-any-return]
         view: NDArray[Any] = np.asarray(self._read(".numpy()")).view()
         view.flags.writeable = False
         return view
@@ -40,7 +45,8 @@ class Conversions(ArrayMethods):
         """The only element, as a Python number."""
         if self._value.size != 1:
             raise ValueError(f"Shape {self.shape} is not a single number. Use .numpy().")
-        return self._read(".item()").item()
+        stand_in = self._stand_in(".item()")
+        return self._read(".item()").item() if stand_in is None else stand_in
 
     def tolist(self) -> Any:
         """The values as nested Python lists."""

@@ -138,8 +138,10 @@ def randn(*shape: Size, dtype: Type = None, **options: Unpack[Options]) -> Tenso
     return _drawn(normal, options, size=_size(shape), dtype=np.dtype(dtype))
 
 
-def randint(low: int, high: int, size: Size = ()) -> Tensor:
-    """Integers from `low` up to, but not including, `high`."""
+def randint(low: int, high: Size, size: Size = ()) -> Tensor:
+    """Integers from `low` up to, but not including, `high`. `randint(high, size)` starts at 0."""
+    if isinstance(high, Sequence):
+        low, high, size = 0, low, high
     return _drawn(integers, {}, low=low, high=high, size=as_shape(size))
 
 

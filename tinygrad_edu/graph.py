@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import attrgetter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -151,19 +151,27 @@ class Scope:
         self.parent = parent
 
 
-class Observer(Protocol):
+class Observer:
     """Something that sees every op on Tensors, those of the backward pass too."""
 
     def saw(
         self, op: Op, operands: Sequence[Any], values: list[Array], settings: Settings, out: Array
     ) -> Array:
         """Called after each forward. Returns the array to use as the result."""
+        return out
+
+    def stand_in(self, tensor: Any, how: str) -> Any:
+        """What `.item()` or `.numpy()` gives in place of the values, or None for the values."""
 
     def read(self, tensor: Any, how: str) -> None:
         """Called when a Tensor's value leaves for Python, as in `.item()` or `if t > 0`."""
 
     def deliver(self, tensor: Any, given: Sequence[Any]) -> Any:
         """What a transform such as `grad` returns for `tensor`, having been `given` these."""
+        return tensor
+
+    def must_be_finite(self, arrays: Sequence[Array]) -> None:
+        """Called after a backward pass, with the cost and gradients that it tests for NaN."""
 
 
 class Mode(NamedTuple):

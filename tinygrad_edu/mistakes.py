@@ -29,7 +29,12 @@ class GraphCutError(TypeError):
 
 def real_array(data: Array, dtype: DTypeLike | None = None, copy: bool | None = True) -> Array:
     """`data` as an array of real numbers, by default one that nobody else can change."""
-    array = np.array(data, copy=copy)
+    try:
+        array = np.array(data, copy=copy)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise ValueError("These rows differ in length. Pad or cut them to one length.") from error
     if type(data) is not np.ndarray and isinstance(data, np.ndarray) and np.ma.is_masked(data):
         raise TypeError("A Tensor cannot keep a masked array's mask. Call .filled(...) first.")
     if dtype is not None and array.dtype.kind != "c":
@@ -37,7 +42,7 @@ def real_array(data: Array, dtype: DTypeLike | None = None, copy: bool | None = 
     if array.dtype.kind not in "fiub":
         raise TypeError(
             f"Tensors hold real numbers, but this {type(data).__name__} has dtype {array.dtype}. "
-            "Convert it to floats, integers or booleans first."
+            "Convert it to a dense array of floats, integers or booleans first."
         )
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 

@@ -53,7 +53,10 @@ TABLE: dict[Any, Callable[..., Array]] = {
 }
 
 # These read only a shape. They and the next need no derivative, so they work on any Tensor.
-_OF_SHAPE = {np.shape, np.ndim, np.size, np.result_type, np.empty_like, np.iscomplexobj}
+_OF_SHAPE = {
+    np.shape, np.ndim, np.size, np.result_type, np.empty_like, np.iscomplexobj,
+    np.diag_indices_from, np.tril_indices_from, np.triu_indices_from,
+}  # fmt: skip
 _OF_VALUES = {
     np.allclose, np.isclose, np.array_equal, np.array_equiv, np.nonzero, np.flatnonzero,
     np.argwhere, np.count_nonzero, np.searchsorted, np.digitize, np.isin, np.isposinf, np.isneginf,

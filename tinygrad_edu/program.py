@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.backprop import sweep
-from tinygrad_edu.graph import Node, last_inputs, switched
+from tinygrad_edu.graph import Node, Observer, last_inputs, switched
 from tinygrad_edu.op import Array, Op, Settings
 from tinygrad_edu.tensor import Tensor, wrap
 
@@ -28,7 +28,7 @@ class Step:
     settings: Settings = field(default_factory=dict)
 
 
-class Tape:
+class Tape(Observer):
     """An observer that lists the ops it sees. Arrays never change, so each one names its step."""
 
     def __init__(self) -> None:
@@ -52,12 +52,6 @@ class Tape:
             for x, value in zip(operands, values, strict=True)
         )
         return self.add(Step(distinct(out), op, inputs, settings)).value
-
-    def read(self, tensor: Tensor, how: str) -> None:
-        pass
-
-    def deliver(self, tensor: Tensor, given: Sequence[Any]) -> Any:
-        return tensor
 
 
 def distinct(value: Array) -> Array:
@@ -108,7 +102,7 @@ def _restored(
     nodes: Sequence[Node], cost: Tensor
 ) -> tuple[dict[Node, Node], dict[Node, Array], bool]:
     """A twin of each node with its arrays in place, each node's value, and if they are true."""
-    known = {node: v for kept in last_inputs.values() for node, v in kept.items()}
+    known = {node: v for kept in list(last_inputs.values()) for node, v in kept.items()}
     for node in nodes:
         for parent, value in zip(node.inputs, node.values or (), strict=False):
             if type(parent) is Node and parent.op is None:

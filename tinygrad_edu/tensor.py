@@ -159,6 +159,7 @@ class Tensor(Conversions):
     _logits: Tensor | None
 
     _apply = staticmethod(apply)
+    __pandas_priority__ = 5000  # so that `series * tensor` is ours to compute
 
     def __init__(
         self,
@@ -167,6 +168,8 @@ class Tensor(Conversions):
         dtype: DTypeLike | None = None,
         name: str | None = None,
     ) -> None:
+        if requires_grad not in (True, False):
+            raise TypeError("requires_grad is True or False. Give a dtype by keyword: dtype=...")
         value = _taken_in(data, dtype)
         if requires_grad and dtype is None and value.dtype.kind != "f":
             value = wrap(value).astype(np.float64)._value
@@ -494,7 +497,7 @@ _OVERWRITE = Op("put", indexing.overwrite, *indexing.put.rules, variadic=True, f
 
 def as_tensor(x: Array) -> Tensor:
     """`x` itself if it is a Tensor, or else a copy of it in one."""
-    return x if isinstance(x, Tensor) else Tensor(x)
+    return x if isinstance(x, Tensor) and not isinstance(x, Followed) else Tensor(x)
 
 
 def as_gradient(grad: Array, shape: Shape, dtype: np.dtype[Any], role: str) -> Tensor:
@@ -520,8 +523,9 @@ def gradients(
     """
     plain = _start([(node, seed._value) for node, seed in seeds], used)
     found: dict[Node, Tensor] = {}
+    observer = mode.get().observer
     with np.errstate(all="ignore"):  # a fault that reaches a result is traced to its origin below
-        if record or mode.get().observer is not None:
+        if record or observer is not None:
             with switched(recording=record, strict=False):
                 for node, g, _ in sweep(nodes, _start(seeds, used), wanted, lift=wrap):
                     g = as_tensor(g)
@@ -534,6 +538,8 @@ def gradients(
         if checked:
             results = [node.out for node, _ in seeds if node.op and node.out.size == 1]
             results += [found[node]._value for node in checked if node in found]
+            if observer is not None:
+                observer.must_be_finite(results)
             if not all(map(is_finite, results)):
                 anomalies.report_origin(nodes, plain)
     return found

@@ -36,7 +36,7 @@ _BITS: dict[int, Callable[..., Array]] = {2: np.int16, 4: np.int32, 8: np.int64}
 def _is_large(x: Array, mask: Array) -> bool:
     """Whether to select by bit patterns, since np.where mispredicts a branch at every other
     element of a ReLU's mask. Multiplying bits by 0 or 1 has no branch, and also clears NaN."""
-    return bool(x.size > 2048 and x.itemsize in _BITS and np.result_type(mask) == np.bool_)
+    return bool(x.size > 512 and x.itemsize in _BITS and np.result_type(mask) == np.bool_)
 
 
 def _keep(x: Array, mask: Array) -> Array:
