@@ -1,9 +1,40 @@
-"""Costs to draw."""
+"""Costs to draw, and ways to read what was drawn."""
+
+import json
+import re
+from xml.etree import ElementTree
 
 import numpy as np
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
+from tinygrad_edu.nn import functional as F
+
+SVG = "{http://www.w3.org/2000/svg}"
+AWKWARD_NAMES = ["<bos>", 'a|b {"w"}', r"\nu_1", "</script>", "权重", r"&amp;\N", "<!--$js"]
+
+
+def lines(picture):
+    """Each line of text in the picture, as a viewer shows it."""
+    root = ElementTree.fromstring(picture._repr_svg_())
+    return [(x.text or "").replace("\xa0", " ").strip() for x in root.iter(f"{SVG}text")]
+
+
+def words(picture):
+    """All the text, with broken lines joined again."""
+    return " ".join(lines(picture))
+
+
+def size(picture):
+    root = ElementTree.fromstring(picture._repr_svg_())
+    return tuple(int(root.get(side).removesuffix("pt")) for side in ("width", "height"))
+
+
+def page_data(picture, path):
+    """The steps and the numbers inside the picture's HTML page."""
+    picture.save(path)
+    [data] = re.findall(r'id="data">(.*?)</script>', path.read_text("utf-8"), re.DOTALL)
+    return json.loads(data)
 
 
 def parameter(*shape, scale=1.0, name=None):
@@ -17,11 +48,14 @@ def scalars():
     return (3 * v).named("J")
 
 
-def cross_entropy(A, Y):
-    return -(Y * tg.log(A) + (1 - Y) * tg.log(1 - A)).sum() / Y.shape[1]
+def awkwardly_named():
+    product = 1
+    for name in AWKWARD_NAMES:
+        product = product * tg.Tensor(2.0, requires_grad=True, name=name)
+    return product
 
 
-def deep_net(sizes, activation=tg.tanh, scale=1.0, m=400):
+def deep_net(sizes, activation=tg.tanh, scale=1.0, m=40):
     """The course's L-layer net. Returns the cost and its tensors by name."""
     A = tg.randn(sizes[0], m, name="X")
     Y = tg.Tensor((A.numpy()[:1] > 0) * 1.0, name="Y")
@@ -32,7 +66,8 @@ def deep_net(sizes, activation=tg.tanh, scale=1.0, m=400):
         Z = (W @ A + b).named(f"Z{i}")
         A = (tg.sigmoid if i == len(sizes) - 1 else activation)(Z).named(f"A{i}")
         held |= {t.name: t for t in (W, b, Z, A)}
-    return cross_entropy(A, Y).named("J"), held
+    cost = -(Y * tg.log(A) + (1 - Y) * tg.log(1 - A)).sum() / m
+    return cost.named("J"), held
 
 
 def rnn(steps, loss_at_every_step=False):
@@ -46,14 +81,19 @@ def rnn(steps, loss_at_every_step=False):
     return loss if loss_at_every_step else ((Wy @ h) ** 2).mean()
 
 
-class Block(nn.Module):
-    def __init__(self, width):
-        super().__init__()
-        self.up, self.act = nn.Linear(width, 2 * width), nn.ReLU()
-        self.down = nn.Linear(2 * width, width)
+def cnn():
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),
+        nn.Linear(36, 3),
+    )  # fmt: skip
+    return model, F.cross_entropy(model(tg.randn(5, 1, 8, 8)), np.arange(5) % 3)
 
-    def forward(self, x):
-        return x + 0.1 * self.down(self.act(self.up(x)))
+
+def transformer():
+    block = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.0, batch_first=True)
+    model = nn.Sequential(nn.Embedding(7, 8), nn.TransformerEncoder(block, 6), nn.Linear(8, 7))
+    tokens = np.arange(12).reshape(3, 4) % 7
+    return model, F.cross_entropy(model(tokens).reshape(12, 7), tokens.ravel())
 
 
 def tangle(count, seed=0):

@@ -80,7 +80,7 @@ class Canvas:
                 label = span(title, size=22, bold=True) + span("   formulas of round 2", FAINT, 12)
                 style = {"style": "rounded,dashed", "pencolor": INK, "labeljust": "r"}
             else:
-                label = span(title, FAINT, 13, bold=True)
+                label = span(title, FAINT, bold=True)
                 style = {"style": "rounded,filled", "pencolor": "#c5ccd6", "labeljust": "l"}
             self._clusters[path] = type(self._dot)(
                 f"cluster_{len(self._clusters)}",
@@ -93,18 +93,17 @@ class Canvas:
     def _legend(self) -> str:
         kinds = {self._captions.kind(box.node) for box in self._captions.diagram.boxes}
         cells = [
-            cell(span(kind, ink, 13), bgcolor=paper, style="rounded", cellpadding=4)
+            cell(span(kind, ink), bgcolor=paper, style="rounded", cellpadding=5)
             for kind, (paper, ink) in KINDS.items()
             if kind in kinds
         ]
         cost = self._captions.diagram.cost
         name = self._captions.formulas.name(cost)
         name = name if cost.shape.count(1) == len(cost.shape) else f"sum({name})"
-        cells.append(cell(span("  → forward", INK, 13)))
-        if cost.requires_grad:
-            cells.append(cell(span(f"  ← backward: dx stands for ∂{name}/∂x", BACKWARD_INK, 13)))
+        cells.append(cell(span("  → forward")))
+        cells.append(cell(span(f"  ← backward: dx stands for ∂{name}/∂x", BACKWARD_INK)))
         rows = [cell(table(["".join(cells)], cellspacing=4), align="left")]
-        rows += stacked(span(f" {note}", FAINT, 13) for note in self._captions.notes())
+        rows += stacked(span(f" {note}", FAINT) for note in self._captions.notes())
         return table(rows)
 
 

@@ -47,7 +47,8 @@ class Captions:
         ends = box.members[0], box.members[-1]
         values = [self.readings.value(node) for node in ends]
         if all(value is not None and not value.shape for value in values):
-            return "= " + from_to(*(number(value.item()) for value in values))
+            shown = from_to(*(number(value.item()) for value in values))
+            return "" if shown == self.name(box) else f"= {shown}"  # a constant is its own name
         return from_to(*(str(node.shape) for node in ends))
 
     def gradient(self, box: Box, inside: Scope | None = None) -> str:

@@ -105,14 +105,14 @@ def _circle(canvas: Canvas, id: str, symbol: str, box: Box) -> None:
 def _card(captions: Captions, box: Box) -> str:
     paper, ink = KINDS[captions.kind(box.node)]
     title = cell(span(captions.name(box), ink, 16, bold=True), align="left")
-    shape = cell(span(" " + captions.shape(box), ink, 13), align="right")
+    shape = cell(span(" " + captions.shape(box), ink), align="right")
     rows = [cell(table([title + shape], cellpadding=3))]
     if forward := wrapped(captions.formulas.forward(box.node), _WIDTH):
         rows.append(cell(panel(stacked(map(span, forward)), PAPER)))
 
     formula, size = captions.formulas.backward(box.node), captions.gradient(box)
     backward = [span(line, BACKWARD_INK) for line in wrapped(formula, _WIDTH) if formula != size]
-    backward += [span(size, BACKWARD_INK, 13, bold=True)] if size else []
+    backward += [span(size, BACKWARD_INK, bold=True)] if size else []
     if backward:
         rows.append(cell(panel(stacked(backward), BACKWARD_PAPER), id=f"{box.id}-back"))
     rows += [badge(*trouble) for trouble in captions.badges([box])]

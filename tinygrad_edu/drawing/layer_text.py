@@ -1,7 +1,7 @@
 """What is written on each block of the block diagram."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from tinygrad_edu.drawing.markup import wrapped
 from tinygrad_edu.drawing.troubles import Trouble
 from tinygrad_edu.graph import Node, Scope, by_serial
 
-_WIDTH, _MOST_FORMULA_LINES, _MOST_LISTED, _MOST_ON_AN_ARROW = 24, 12, 6, 3
+_WIDTH, _MOST_LINES, _MOST_LISTED, _MOST_ON_AN_ARROW = 24, 12, 6, 3
 
 
 class Text(NamedTuple):
@@ -70,7 +70,7 @@ class Writer:
             if layer.module:
                 yield [layer.module.kind]
             elif calls:
-                yield _capped(list(map(self._captions.group, calls)), _MOST_LISTED)
+                yield _capped(list(map(self._captions.group, calls)))
             elif self._diagram.cost in last.members and not layer.weighted:
                 yield [f"Cost: {self._captions.name(last)} {self._captions.shape(last)}"]
             elif layer.weighted:
@@ -83,7 +83,7 @@ class Writer:
 
         def listed(boxes: Iterable[Box], remark: str = "") -> list[str]:
             lines = [f"{captions.name(x, '', inside)}  {captions.shape(x)}{remark}" for x in boxes]
-            return _capped(lines, _MOST_LISTED)
+            return _capped(lines)
 
         # These are nodes and not boxes, since in a repeat the input is from the round before.
         taken = self._taken_by([box.node for box in layer.boxes])
@@ -98,10 +98,10 @@ class Writer:
             listed(data),
             listed(x for x in layer.leaves if x.is_parameter),
             title,
-            _capped([x for line in forward for x in wrapped(line, _WIDTH)], _MOST_FORMULA_LINES),
+            _fitted(forward),
             wrapped(f"↓ cache: {', '.join(cache)}", _WIDTH, 2) if cache else [],
-            _capped([x for line in backward for x in wrapped(line, _WIDTH)], _MOST_FORMULA_LINES),
-            _capped([size for size in sizes if size], _MOST_LISTED),
+            _fitted(backward),
+            _capped([size for size in sizes if size]),
             captions.badges([*layer.boxes, *owned]),
         )
 
@@ -111,7 +111,8 @@ class Writer:
         A built-in module that takes several equations, such as BatchNorm2d, is one line each way.
         """
         formulas = self._formulas
-        forward, backward, cache = [], [], []
+        forward: list[Node | str] = []
+        backward: list[Node | str] = []
         used: set[Node] = set()
         for call, run in groupby(layer.boxes, layer.call_of):
             results = [box.node for box in run]
@@ -121,17 +122,20 @@ class Writer:
                 forward.append(there)
                 backward.append(back)
                 used.update(inputs)
-                cache = ["…"]
                 continue
+            forward += results
             for node in results:
-                forward.append(formulas.forward(node))
-                for x in sorted(self._diagram.operands[node], key=_order_in_course, reverse=True):
-                    if x not in used and self.finisher(x) is layer:
-                        backward.append(formulas.backward(x))
-                    used.add(x)
+                new = [x for x in self._diagram.operands[node] if x not in used]
+                finished = [x for x in new if x.requires_grad and self.finisher(x) is layer]
+                backward += sorted(finished, key=_order_in_course, reverse=True)
+                used.update(new)
+        lines = _written(backward[::-1], formulas.backward)
         known = used.union(box.node for box in layer.boxes)
-        read = {x for line in backward for x in self._captions.mentioned(line, known)}
-        return forward, [*map(formulas.name, sorted(read, key=by_serial)), *cache], backward[::-1]
+        read = {x for line in lines for x in self._captions.mentioned(line, known)}
+        cache = [formulas.name(x) for x in sorted(read, key=by_serial)]
+        if len(lines) < len(backward) or any(isinstance(x, str) for x in backward):
+            cache.append("…")
+        return _written(forward, formulas.forward), cache, lines
 
     def _call(self, call: Scope, inputs: Sequence[Node], results: list[Node]) -> tuple[str, str]:
         """Such as A = norm(Z) and dZ ← norm ← dA."""
@@ -141,8 +145,8 @@ class Writer:
         called = attribute if attribute.isidentifier() else call.kind
         there = f"{', '.join(map(name, outputs))} = {called}({', '.join(map(name, inputs))})"
         given = ", ".join(f"d{name(x)}" for x in outputs)
-        found = ", ".join(f"d{name(x)}" for x in inputs if x.requires_grad)
-        return there, " ← ".join(filter(None, [found, called, given]))
+        found = ", ".join(f"d{name(x)}" for x in inputs if x.requires_grad) or "parameters"
+        return there, f"{found} ← {called} ← {given}"
 
     def _taken_by(self, results: Sequence[Node]) -> list[Node]:
         """What `results` are made from, other than each other."""
@@ -156,5 +160,17 @@ def _order_in_course(x: Node) -> tuple[bool, int, int]:
     return x.op is not None, -math.prod(x.shape), x.serial
 
 
-def _capped(lines: list[str], most: int) -> list[str]:
-    return lines if len(lines) <= most else [*lines[: most - 1], f"⋮  {len(lines) - most + 1} more"]
+def _written(equations: Sequence[Node | str], formula: Callable[[Node], str]) -> list[str]:
+    """No more equations than can be shown, since each takes some algebra."""
+    return [x if isinstance(x, str) else formula(x) for x in equations[: _MOST_LINES + 1]]
+
+
+def _fitted(equations: Iterable[str]) -> list[str]:
+    lines = [line for equation in equations for line in wrapped(equation, _WIDTH)]
+    return lines if len(lines) <= _MOST_LINES else [*lines[: _MOST_LINES - 1], "⋮"]
+
+
+def _capped(items: list[str]) -> list[str]:
+    if len(items) <= _MOST_LISTED:
+        return items
+    return [*items[: _MOST_LISTED - 1], f"and {len(items) - _MOST_LISTED + 1} more"]

@@ -96,7 +96,7 @@ def panel(rows: Iterable[str], colour: str, padding: int = PADDING, **attributes
 def badge(kind: str, text: str) -> str:
     """A row that names some trouble."""
     paper, ink = TROUBLES[kind]
-    return cell(panel([cell(span(text, ink, 13, bold=True))], paper, 3))
+    return cell(panel([cell(span(text, ink, bold=True))], paper, 3))
 
 
 def _attributes(attributes: dict[str, object]) -> str:

@@ -81,9 +81,14 @@ def draw(
             f"draw needs a Tensor, not {type(cost).__name__}. Run the forward pass and draw its "
             "result, as in tg.draw(loss)."
         )
+    if cost._node is None or not cost.requires_grad:
+        raise ValueError(
+            "This tensor depends on nothing with requires_grad=True, or was made under no_grad "
+            "or from detached values, so it has no graph to draw."
+        )
     if detail not in (None, "ops", "equations", "layers"):
         raise ValueError(f'detail must be "ops", "equations" or "layers", not {detail!r}.')
-    nodes = all_nodes(cost._node or cost._new_leaf())
+    nodes = all_nodes(cost._node)
     check_values(len(nodes))
     ops = [node for node in nodes if node.op is not None]
     scalars = not any(node.shape for node in nodes)
