@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -93,6 +94,24 @@ def test_a_large_batch_convolves_as_its_parts_do():
     pieces = [value_and_grad(layer, piece) for piece in np.split(x, [3])]
     for whole, parts in zip(value_and_grad(layer, x), zip(*pieces, strict=True), strict=True):
         np.testing.assert_allclose(whole, np.concatenate(parts), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (nn.Conv1d(1, 1, 101), (32, 1, 1000)),  # whose whole batch unfolds to 23 MB
+        (nn.Conv2d(64, 64, 3), (1, 64, 50, 3)),  # whose rows' gradients come to 14 MB
+    ],
+)
+def test_a_convolution_needs_little_more_memory_than_its_arrays(layer, shape, monkeypatch):
+    x = floats(*shape)
+    expected = value_and_grad(layer, x)
+    monkeypatch.setattr(nn.convolution, "MOST_UNFOLDED", 200_000)
+    tracemalloc.start()
+    found = value_and_grad(layer, x)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 6e6 and all(map(np.allclose, found, expected))
 
 
 @pytest.mark.parametrize(

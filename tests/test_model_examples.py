@@ -79,7 +79,7 @@ def test_the_cnn_reads_idx_files(run, tmp_path):
 
 
 def test_the_transformer_soon_beats_a_bigram_table(run, capsys):
-    loss, bigram = run(transformer, "--steps", 120)
+    loss, bigram = run(transformer, "--steps", 80)
     assert loss < bigram - 0.05
     assert capsys.readouterr().out.split("Samples:")[1].count(",") > 10
 

@@ -286,6 +286,23 @@ def test_zero_grad_and_closures():
     assert w.grad is None
 
 
+def test_a_step_with_no_gradients_says_so_unless_all_are_frozen():
+    model = tg.nn.Linear(1, 1)
+    optimizer = optim.Adam(model.parameters())
+    with pytest.warns(RuntimeWarning, match="no parameter has a gradient"):
+        optimizer.step()
+    model.requires_grad_(False)
+    optimizer.step()
+
+
+def test_adam_resumes_the_weight_decay_of_adamw():
+    w = tg.Tensor([1.0], requires_grad=True)
+    w.grad, optimizer = [0.0], optim.Adam([w])
+    optimizer.load_state_dict(optim.AdamW([w], lr=0.5, weight_decay=0.5).state_dict())
+    optimizer.step()
+    assert w.tolist() == [0.75]
+
+
 def test_detect_anomaly_names_the_op_in_a_step():
     w = tg.Tensor([1.0], requires_grad=True)
     w.grad = [1e200]

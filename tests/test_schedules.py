@@ -35,6 +35,7 @@ each_schedule = pytest.mark.parametrize("make", SCHEDULES.values(), ids=SCHEDULE
 
 def optimizer_in(library):
     a, b = (library.zeros(1, requires_grad=True) for _ in range(2))
+    (a + b).backward()
     return library.optim.SGD([{"params": [a]}, {"params": [b], "lr": 0.3}], lr=1.0)
 
 

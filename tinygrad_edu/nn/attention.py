@@ -101,8 +101,10 @@ class MultiheadAttention(Module):
         self.dropout, self.batch_first = checked_probability(dropout), batch_first
         packed = self.kdim == self.vdim == embed_dim
         self.in_proj_weight = new_parameter((3 * embed_dim, embed_dim), dtype) if packed else None
-        for name, size in () if packed else [("q", embed_dim), ("k", self.kdim), ("v", self.vdim)]:
-            setattr(self, f"{name}_proj_weight", new_parameter((embed_dim, size), dtype))
+        if not packed:
+            self.q_proj_weight = new_parameter((embed_dim, embed_dim), dtype)
+            self.k_proj_weight = new_parameter((embed_dim, self.kdim), dtype)
+            self.v_proj_weight = new_parameter((embed_dim, self.vdim), dtype)
         for weight in self.parameters():
             init.xavier_uniform_(weight)
         self.in_proj_bias = new_parameter((3 * embed_dim,), dtype) if bias else None
@@ -114,7 +116,7 @@ class MultiheadAttention(Module):
         """Projects the query (role 0), key (1) or value (2) to (N, heads, length, head_dim)."""
         own = slice(role * self.embed_dim, (role + 1) * self.embed_dim)
         if self.in_proj_weight is None:
-            weight = getattr(self, "qkv"[role] + "_proj_weight")
+            weight: Array = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)[role]
         else:
             weight = self.in_proj_weight[own]
         y = linear(x, weight, None if self.in_proj_bias is None else self.in_proj_bias[own])

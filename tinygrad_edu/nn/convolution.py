@@ -1,5 +1,7 @@
 """Convolutions, each as a function and as a module."""
 
+from functools import partial
+
 from tinygrad_edu.creation import Type
 from tinygrad_edu.mistakes import describe
 from tinygrad_edu.nn.layers import Weighted
@@ -14,7 +16,12 @@ from tinygrad_edu.nn.windows import (
 )
 from tinygrad_edu.op import Array, operand
 from tinygrad_edu.ops.convolution import conv
-from tinygrad_edu.ops.shape import reshape
+from tinygrad_edu.ops.rearranging import array_split
+from tinygrad_edu.ops.shape import concatenate, reshape
+
+# The op copies its input once for each column of the kernel. A batch that would come to more
+# elements than this goes through in parts.
+MOST_UNFOLDED = 1 << 24
 
 
 def _conv(
@@ -47,7 +54,12 @@ def _conv(
     check_fits(layer, window, images, axes)
     kernel = weight if axes == 2 else reshape(weight, weight.shape[:2] + window.size)
     biases = () if bias is None else (operand(bias),)
-    return like_input(conv(images, kernel, *biases, window=window, groups=groups), input, axes)
+    convolve = partial(conv, window=window, groups=groups)
+    parts = min(len(images), images.size * window.size[1] // window.stride[1] // MOST_UNFOLDED + 1)
+    if parts <= 1:
+        return like_input(convolve(images, kernel, *biases), input, axes)
+    results = [convolve(part, kernel, *biases) for part in array_split(images, parts)]
+    return like_input(concatenate(results), input, axes)
 
 
 conv1d, conv2d = for_axes(1, _conv), for_axes(2, _conv)

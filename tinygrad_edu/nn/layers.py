@@ -81,8 +81,9 @@ def one_hot(tensor: Array, num_classes: int = -1) -> Array:
 
 def embedding(input: Array, weight: Array, padding_idx: int | None = None) -> Array:
     """The rows of `weight` that `input` numbers. The row `padding_idx` gets no gradient."""
+    indices = operand(input)
     try:
-        indices = losses.in_range(indices := operand(input), classes=len(weight))
+        indices = losses.in_range(indices, classes=len(weight))
     except ValueError:
         if indices.dtype.kind not in "iu":
             raise TypeError(
@@ -170,7 +171,8 @@ def _dropped(input: Array, p: float, training: bool, mask_shape: Shape) -> Array
 
 def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """Zeroes each element with probability `p`, and scales the rest by 1 / (1 − p)."""
-    return _dropped(input := operand(input), p, training, input.shape)
+    input = operand(input)
+    return _dropped(input, p, training, input.shape)
 
 
 def dropout2d(input: Array, p: float = 0.5, training: bool = True) -> Array:

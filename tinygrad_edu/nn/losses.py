@@ -285,6 +285,8 @@ class SmoothL1Loss(_Loss):
 
 
 class _WeightedLoss(_Loss):
+    weight: Array
+
     def __init__(self, weight: Array = None, *, reduction: str = "mean") -> None:
         super().__init__(reduction)
         self.register_buffer("weight", weight)
@@ -299,6 +301,8 @@ class BCELoss(_WeightedLoss):
 
 class BCEWithLogitsLoss(_WeightedLoss):
     """`F.binary_cross_entropy_with_logits` as a module."""
+
+    pos_weight: Array
 
     def __init__(
         self, weight: Array = None, *, reduction: str = "mean", pos_weight: Array = None

@@ -139,6 +139,9 @@ class LayerNorm(_Norm):
 
 class _BatchNorm(_Norm):
     _layouts: tuple[tuple[int, ...], str]
+    running_mean: Array
+    running_var: Array
+    num_batches_tracked: Array
 
     def __init__(
         self,
@@ -152,13 +155,10 @@ class _BatchNorm(_Norm):
     ) -> None:
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        zeros = np.zeros(num_features, dtype)
-        for name, start in (
-            ("running_mean", zeros),
-            ("running_var", zeros),
-            ("num_batches_tracked", 0),
-        ):
-            self.register_buffer(name, start if track_running_stats else None)
+        zeros = np.zeros(num_features, dtype) if track_running_stats else None
+        self.register_buffer("running_mean", zeros)
+        self.register_buffer("running_var", zeros)
+        self.register_buffer("num_batches_tracked", 0 if track_running_stats else None)
         super().__init__((num_features,), affine, True, dtype)
 
     def reset_running_stats(self) -> None:

@@ -54,10 +54,10 @@ class _Recurrent(Module):
             )
         return x
 
-    def _first_state(self, hx: Any, shape: Shape, dtype: np.dtype[Any]) -> list[Array]:
+    def _first_state(self, hx: Any, shape: Shape, suffix: str) -> list[Array]:
         pair = self._kind == "LSTM"
         if hx is None:
-            return [np.zeros(shape, dtype)] * (1 + pair)
+            return [np.zeros(shape, getattr(self, "weight_hh" + suffix).dtype)] * (1 + pair)
         state = [operand(x) for x in (hx if pair and isinstance(hx, tuple | list) else [hx])]
         if [x.shape for x in state] != [shape] * (1 + pair):
             raise ValueError(
@@ -117,7 +117,7 @@ class _Layers(_Recurrent):
         if not len(x):
             raise ValueError(f"The sequence {describe(input)} has no steps.")
         shape = self.num_layers * (1 + self.bidirectional), *x.shape[1 : 1 + batched]
-        first = self._first_state(hx, (*shape, self.hidden_size), self.weight_hh_l0.dtype)
+        first = self._first_state(hx, (*shape, self.hidden_size), "_l0")
         first = first if batched else [s[:, None] for s in first]
 
         last: list[list[Array]] = []
@@ -183,7 +183,7 @@ class _Cell(_Recurrent):
     def forward(self, input: Array, hx: Any = None) -> Any:
         """The next state. `hx` defaults to zeros."""
         x = self._checked_input(input, (1, 2), "N")
-        state = self._first_state(hx, (*x.shape[:-1], self.hidden_size), self.weight_hh.dtype)
+        state = self._first_state(hx, (*x.shape[:-1], self.hidden_size), "")
         if x.ndim == 1:
             return _as_hx([s[0, 0] for s in self._run(x[None, None], [s[None] for s in state], "")])
         return _as_hx([s[0] for s in self._run(x[None], state, "")])

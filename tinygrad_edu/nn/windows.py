@@ -33,10 +33,10 @@ def per_axis(name: str, sizes: Sizes, axes: int, least: int = 1) -> Shape:
 def window_of(
     axes: int, size: Sizes, stride: Sizes, padding: Sizes | str, dilation: Sizes
 ) -> Window:
-    size, stride, dilation = (
-        (1,) * (2 - axes) + per_axis(name, sizes, axes)
-        for name, sizes in [("kernel_size", size), ("stride", stride), ("dilation", dilation)]
-    )
+    row = (1,) * (2 - axes)
+    size = row + per_axis("kernel_size", size, axes)
+    stride = row + per_axis("stride", stride, axes)
+    dilation = row + per_axis("dilation", dilation, axes)
     if not isinstance(padding, str):
         totals = [0] * (2 - axes) + [2 * n for n in per_axis("padding", padding, axes, least=0)]
     elif padding == "valid":
@@ -56,10 +56,11 @@ def as_images(layer: str, input: Array, axes: int) -> Array:
         raise ValueError(
             f"{layer} needs an input (N, C, {space}) or (C, {space}), not {describe(input)}."
         )
+    if x.ndim == 4:
+        return x
     batch = x.shape[0] if x.ndim == axes + 2 else 1
-    return (
-        x if x.ndim == 4 else reshape(x, (batch, x.shape[-axes - 1], *(1, *x.shape[-axes:])[-2:]))
-    )
+    height = x.shape[-2] if axes == 2 else 1
+    return reshape(x, (batch, x.shape[-axes - 1], height, x.shape[-1]))
 
 
 def like_input(images: Array, input: Array, axes: int) -> Array:

@@ -5,6 +5,7 @@ is not flipped. A row of the result is one matrix product, of the kernel with th
 """
 
 import math
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -98,7 +99,8 @@ def _input_gradient(g: Array, weight: Array, window: Window, groups: int, shape:
 
 
 def _weight_gradient(g: Array, x: Array, window: Window, groups: int) -> Array:
-    total = np.add.reduce(_patches(x, window, groups) @ _row_matrices(g, groups).mT)
+    products = map(np.matmul, _patches(x, window, groups), _row_matrices(g, groups).mT)
+    total = reduce(add_into, products)  # row by row, as each product is as large as the kernel
     inputs, outputs = x.shape[1] // groups, g.shape[1] // groups
     kernels = total.reshape(groups, *window.size, inputs, outputs).transpose(0, 4, 3, 1, 2)
     return np.ascontiguousarray(kernels).reshape(g.shape[1], inputs, *window.size)

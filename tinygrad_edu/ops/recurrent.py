@@ -37,11 +37,8 @@ def _transposed(weight: Array) -> Array:
 
 
 def _rnn(drive: Array, weight: Array, h: Array, nonlinearity: str) -> Array:
-    activation, transposed, states = (
-        tanh if nonlinearity == "tanh" else relu,
-        _transposed(weight),
-        [],
-    )
+    activation = tanh if nonlinearity == "tanh" else relu
+    transposed, states = _transposed(weight), []
     for x in drive:
         states.append(h := activation(x + h @ transposed))
     return _in_time(states)

@@ -91,7 +91,8 @@ def padded(images: Array, window: Window, fill: Array = 0) -> Array:
 
 def slid(x: Array, axis: int, window: Window, direction: int) -> Array:
     """A view with `axis` split in two: the position within the window, then the window's place."""
-    size, stride, _, dilation = (field[direction] for field in window)
+    size, stride = window.size[direction], window.stride[direction]
+    dilation = window.dilation[direction]
     places = (x.shape[axis] - dilation * (size - 1) - 1) // stride + 1
     shape, strides = list(x.shape), list(x.strides)
     shape[axis : axis + 1] = size, places

@@ -123,8 +123,6 @@ class RMSprop(ElementwiseOptimizer):
 class Adam(ElementwiseOptimizer):
     """Momentum and RMSprop together, both corrected for having started from zero."""
 
-    _decays_weights_directly = False
-
     def __init__(
         self,
         params: Parameters,
@@ -135,10 +133,12 @@ class Adam(ElementwiseOptimizer):
         amsgrad: bool = False,
         *,
         maximize: bool = False,
+        decoupled_weight_decay: bool = False,
     ) -> None:
         defaults = {
             "lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay,
             "amsgrad": amsgrad, "maximize": maximize,
+            "decoupled_weight_decay": decoupled_weight_decay,
         }  # fmt: skip
         super().__init__(params, defaults)
 
@@ -153,7 +153,7 @@ class Adam(ElementwiseOptimizer):
 
     def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
         lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
-        g = _downhill(p, g, group, 0 if self._decays_weights_directly else decay)
+        g = _downhill(p, g, group, 0 if group["decoupled_weight_decay"] else decay)
         m = _average_in(state["exp_avg"], g, beta1)
         v = _average_in(state["exp_avg_sq"], square(g), beta2)
         if group["amsgrad"]:
@@ -165,15 +165,13 @@ class Adam(ElementwiseOptimizer):
         size += group["eps"] * root
         change = m / size
         change *= lr * root / (1 - beta1**t)
-        if decay and self._decays_weights_directly:
+        if decay and group["decoupled_weight_decay"]:
             change += lr * decay * p
         return change
 
 
 class AdamW(Adam):
     """Adam whose weight decay shrinks the weights directly, and not through the gradient."""
-
-    _decays_weights_directly = True
 
     def __init__(
         self,
@@ -186,4 +184,5 @@ class AdamW(Adam):
         *,
         maximize: bool = False,
     ) -> None:
-        super().__init__(params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize)
+        settings = lr, betas, eps, weight_decay, amsgrad
+        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tinygrad_edu.callers import warn
 from tinygrad_edu.graph import mode
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
@@ -53,9 +54,15 @@ class ElementwiseOptimizer(Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each parameter that has a gradient, after running `closure` if there is one."""
         loss = None if closure is None else enable_grad()(closure)()
-        for index, group in enumerate(self.param_groups):
+        ready = [[p for p in group["params"] if p._grad is not None] for group in self.param_groups]
+        if not any(ready) and any(p.requires_grad for p in self._parameters()):
+            warn(
+                "step() changed nothing, as no parameter has a gradient. The order is zero_grad(), "
+                "backward(), step(). If the model was built again, build the optimizer again too."
+            )
+        for index, params in enumerate(ready):
+            group = self.param_groups[index]
             names = self._averages(group)
-            params = [p for p in group["params"] if p._grad is not None]
             if isinstance(group["lr"], _SCALARS):  # a float is quicker, and keeps float32 as it is
                 group = group | {"lr": group["lr"].item()}
             if watched():
