@@ -4,12 +4,18 @@ Each function takes a random generator and the name of a bug, or None for the ri
 returns (forward, backward, inputs).
 """
 
+from functools import partial
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 
 def sigmoid(z):
     return 0.5 * (1 + np.tanh(z / 2))
+
+
+def normal(rng, *shapes):
+    return [rng.normal(size=shape) for shape in shapes]
 
 
 def dense(rng, bug=None, n_in=4, n_out=3, m=5):
@@ -50,7 +56,7 @@ def dense(rng, bug=None, n_in=4, n_out=3, m=5):
                 dW = dZ[:, :-1] @ A[:, :-1].T
         return dA, dW, db
 
-    return forward, backward, [rng.normal(size=s) for s in [(n_in, m), (n_out, n_in), (n_out, 1)]]
+    return forward, backward, normal(rng, (n_in, m), (n_out, n_in), (n_out, 1))
 
 
 def leaky_relu(rng, bug=None, slope=0.1):
@@ -96,7 +102,7 @@ def convolution(rng, bug=None):
         db = dout.mean((0, 2, 3)) if bug == "db averaged" else dout.sum((0, 2, 3))
         return dx, np.einsum("nchwij,nfhw->fcij", windows, dout), db
 
-    return forward, backward, [rng.normal(size=s) for s in [(2, 2, 4, 5), (3, 2, 3, 3), (3,)]]
+    return forward, backward, normal(rng, (2, 2, 4, 5), (3, 2, 3, 3), (3,))
 
 
 def max_pool(rng, bug=None):
@@ -132,25 +138,25 @@ def normalization(rng, bug=None, axis=0, shape=(6, 4), eps=1e-5):
 
     def forward(x, gamma, beta):
         std = np.sqrt(x.var(axis, keepdims=True) + eps)
-        normal = (x - x.mean(axis, keepdims=True)) / std
-        return gamma * normal + beta, (normal, std, gamma)
+        scaled = (x - x.mean(axis, keepdims=True)) / std
+        return gamma * scaled + beta, (scaled, std, gamma)
 
     def backward(dout, cache):
-        normal, std, gamma = cache
+        scaled, std, gamma = cache
         g = dout if bug == "no gamma" else dout * gamma
         along = 1 - axis if bug == "means along the other axis" else axis
         mean_term = g.mean(along, keepdims=True) * (bug != "no mean term")
-        spread_term = normal * (g * normal).mean(along, keepdims=True) * (bug != "no variance term")
-        dgamma, dbeta = (dout * normal).sum(0), dout.sum(0)
+        spread_term = scaled * (g * scaled).mean(along, keepdims=True) * (bug != "no variance term")
+        dgamma, dbeta = (dout * scaled).sum(0), dout.sum(0)
         if bug == "dgamma and dbeta swapped":
             dgamma, dbeta = dbeta, dgamma
         if bug == "dgamma along axis 1":
-            dgamma = (dout * normal).sum(1)
+            dgamma = (dout * scaled).sum(1)
         if bug == "dbeta never filled":
             dbeta = np.zeros_like(dbeta)
         return (g - mean_term - spread_term) / std, dgamma, dbeta
 
-    return forward, backward, [rng.normal(size=s) for s in [shape, shape[1], shape[1]]]
+    return forward, backward, normal(rng, shape, shape[1], shape[1])
 
 
 def softmax(rng, bug=None):
@@ -224,7 +230,7 @@ def lstm_cell(rng, bug=None, hidden=3):
         return dx, dh, dc * f, joined.T @ dz, dz.sum(0)
 
     shapes = [(2, 2), (2, hidden), (2, hidden), (2 + hidden, 4 * hidden), (4 * hidden,)]
-    return forward, backward, [rng.normal(size=shape) for shape in shapes]
+    return forward, backward, normal(rng, *shapes)
 
 
 def dropout(rng, bug=None):
@@ -241,6 +247,167 @@ def dropout(rng, bug=None):
     return forward, backward, [rng.normal(size=(4, 6)), 0.3]
 
 
+def gru_cell(rng, bug=None):
+    def forward(x, h, W, U):
+        a, b = np.split(x @ W, 3, 1), np.split(h @ U, 3, 1)
+        r, z = sigmoid(a[0] + b[0]), sigmoid(a[1] + b[1])
+        n = np.tanh(a[2] + r * b[2])
+        return (1 - z) * n + z * h, (x, h, W, U, r, z, n, b[2])
+
+    def backward(dout, cache):
+        x, h, W, U, r, z, n, hn = cache
+        dn = dout * (1 - z) * (1 - n**2)
+        dz = dout * (n - h if bug == "sign of the update gate" else h - n) * z * (1 - z)
+        dr = dn * hn * r * (1 - r)
+        da, db = np.hstack([dr, dz, dn]), np.hstack([dr, dz, dn * r])
+        dh = db @ U.T + (0 if bug == "no direct path" else dout * z)
+        return da @ W.T, dh, x.T @ da, h.T @ db
+
+    return forward, backward, normal(rng, (4, 2), (4, 3), (2, 9), (3, 9))
+
+
+def rms_norm(rng, bug=None):
+    def forward(x, g):
+        r = np.sqrt((x**2).mean(-1, keepdims=True) + 1e-6)
+        return x / r * g, (x / r, r, g)
+
+    def backward(dout, cache):
+        n, r, g = cache
+        d = dout * g
+        inner = (d * n).sum(-1, keepdims=True) / (1 if bug == "sum for mean" else n.shape[-1])
+        dg = (dout * n).sum(0 if bug == "time axis not summed" else (0, 1))
+        if bug == "last step only":
+            dg = (dout * n)[:, -1].sum(0)
+        return (d - n * inner) / r, dg
+
+    return forward, backward, normal(rng, (2, 3, 5), 5)
+
+
+def huber(rng, bug=None):
+    def forward(pred, target):
+        d = pred - target
+        return np.where(abs(d) < 1, d**2 / 2, abs(d) - 0.5).mean(), d
+
+    def backward(dout, d):
+        g = dout * (np.minimum(d, 1) if bug == "clipped on one side" else d.clip(-1, 1))
+        g = g / (len(d) if bug == "divides by rows" else d.size)
+        return g, g if bug == "same sign for target" else -g
+
+    return forward, backward, [2 * x for x in normal(rng, (6, 4), (6, 4))]
+
+
+def prelu(rng, bug=None):
+    def forward(x, a):
+        return np.where(x > 0, x, a * x), (x, a)
+
+    def backward(dout, cache):
+        x, a = cache
+        mask = dout > 0 if bug == "mask from dout" else x > 0
+        da = dout * x * (1 if bug == "no mask for a" else x <= 0)
+        return dout * np.where(mask, 1, a), da.sum(0)
+
+    return forward, backward, [rng.normal(size=(8, 3)), rng.uniform(0.1, 0.3, 3)]
+
+
+def cumulative_sum(rng, bug=None):
+    def backward(dout, _):
+        if bug == "not reversed":
+            return dout.cumsum(1)
+        sums = dout[:, ::-1].cumsum(1)
+        return sums if bug == "reversed once" else sums[:, ::-1]
+
+    return (lambda x: (x.cumsum(1), None)), backward, normal(rng, (3, 6))
+
+
+def strided_conv1d(rng, bug=None):
+    def forward(x, w):
+        return np.stack([x[:, 2 * t : 2 * t + 3] @ w for t in range(4)], 1), (x, w)
+
+    def backward(dout, cache):
+        x, w = cache
+        dx, dw = np.zeros_like(x), np.zeros_like(w)
+        for t in range(3 if bug == "loop one short" else 4):
+            s = t if bug == "stride forgotten" else 2 * t
+            dx[:, s : s + 3] += np.outer(dout[:, t], w)
+            dw += dout[:, t] @ x[:, 2 * t : 2 * t + 3]
+        return dx, dw[::-1] if bug == "dw flipped" else dw
+
+    return forward, backward, normal(rng, (3, 9), 3)
+
+
+def log_softmax(rng, bug=None):
+    def forward(z, T):
+        s = z / T
+        out = s - np.log(np.exp(s).sum(1, keepdims=True))
+        return out, (np.exp(out), T)
+
+    def backward(dout, cache):
+        p, T = cache
+        total = dout.sum(0 if bug == "sum along axis 0" else 1, keepdims=True)
+        return (dout - p * total) / (1 if bug == "no 1/T" else T), None
+
+    return forward, backward, [rng.normal(size=(4, 6)), 0.7]
+
+
+def message_passing(rng, bug=None):
+    source, target = [0, 0, 1, 2, 3, 3, 3], [1, 2, 2, 0, 0, 1, 4]
+
+    def send(h, start, end):
+        out = np.zeros_like(h)
+        np.add.at(out, end, h[start])
+        return out
+
+    def backward(dout, _):
+        return send(dout, source, target) if bug else send(dout, target, source)
+
+    return (lambda h: (send(h, source, target), None)), backward, normal(rng, (5, 3))
+
+
+def power(rng, bug=None):
+    def backward(dout, cache):
+        x, y = cache
+        exponent = y if bug == "exponent not lowered" else y - 1
+        log = np.log10 if bug == "log10 for log" else np.log
+        return dout * y * x**exponent, dout * x**y * log(x)
+
+    return (lambda x, y: (x**y, (x, y))), backward, [np.exp(x / 2) for x in normal(rng, 9, 9)]
+
+
+def batched_matmul(rng, bug=None):
+    def backward(dout, cache):
+        x, W = cache
+        each = x.mT @ dout
+        wrong = {"batch not summed": each, "first example": each[0], "mean": each.mean(0)}
+        return dout @ W.T, wrong.get(bug, each.sum(0))
+
+    return (lambda x, W: (x @ W, (x, W))), backward, normal(rng, (6, 2, 3), (3, 4))
+
+
 def elementwise(function, slope, x):
     """A function of each element, with `slope` for its derivative."""
     return (lambda x: (function(x), x)), (lambda dout, x: dout * slope(x)), [x]
+
+
+def changed(layer, change, which=None):
+    """A layer with `change` applied to its float inputs, or to input `which` alone."""
+
+    def case(rng, **bug):
+        forward, backward, inputs = layer(rng, **bug)
+        floats = [i for i, x in enumerate(inputs) if np.ndim(x) and x.dtype.kind == "f"]
+        for i in floats if which is None else [which]:
+            inputs[i] = change(inputs[i])
+        return forward, backward, inputs
+
+    return case
+
+
+def formula(function, slope, change=lambda x: x):
+    return lambda rng: elementwise(function, slope, change(rng.normal(size=(3, 4))))
+
+
+def with_zeros(x):
+    return x * (np.arange(x.size).reshape(x.shape) % 3 > 0)
+
+
+batch_norm, layer_norm = partial(normalization, axis=0), partial(normalization, axis=1)
+tied_pool = changed(max_pool, lambda x: np.sign(x) + 2)

@@ -139,12 +139,14 @@ class Line:
     def judge(self) -> tuple[Verdict, Reading | None]:
         """The verdict on the claim, and the reading that it rests on."""
         # So close an agreement is no accident, and needs no error bar.
-        flat = not self.size
+        zero = self.size <= self.residue * self.length
         for step in self.first, min(1e3 * self.first, self.longest):
             glance = self.glance(step)
-            flat = flat and glance.flat
-            if abs(glance.gap) < self.sharp * self.size or (flat and step > self.first):
+            if abs(glance.gap) < self.sharp * self.size:
                 return Verdict.RIGHT, glance
+            zero = zero and abs(glance.measured) <= MARGIN * self.rounding / step
+        if zero and abs(glance.measured) <= self.residue * self.length:
+            return Verdict.RIGHT, glance._replace(error=abs(glance.measured))
         readings = []
         for reading in self.readings():
             if reading.reach < self.sharp * self.size:
