@@ -85,3 +85,16 @@ def test_the_tour_runs_anywhere_and_needs_no_programs(tmp_path):
     gaps = re.findall(r"^d[Wb]\d .* (\S+e[-+]\d+)$", done.stdout, re.MULTILINE)
     assert len(gaps) >= 4 and max(map(float, gaps[:4])) < 1e-12
     assert ElementTree.parse(tmp_path / "tinygrad_edu_tour.svg").getroot().tag.endswith("svg")
+
+
+def test_the_readme_shows_what_its_code_prints_and_draws(tmp_path, monkeypatch, capsys):
+    text = (ROOT / "README.md").read_text("utf-8")
+    code, equations = re.findall(r"^```(?:python|text)\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+    assert equations in re.sub(r"(?m)^ +", "", capsys.readouterr().out)
+    drawn, shown = (
+        set("".join(ElementTree.parse(folder / "two_layers.svg").getroot().itertext()).split())
+        for folder in (tmp_path, ROOT / "docs" / "images")
+    )
+    assert drawn == shown
