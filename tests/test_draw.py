@@ -141,6 +141,11 @@ def test_a_layer_that_differs_is_not_folded_away():
     assert "A7 = relu(Z7)" in words(tg.draw(cost))
 
 
+def test_a_folded_box_gives_one_shape_only_if_every_round_has_it():
+    shown = lines(tg.draw(deep_net([3, 3, 3, 5, 3, 3, 3, 1])[0]))
+    assert "(3, 40) … (3, 40)" in shown
+
+
 def test_fold_false_and_around_show_single_layers():
     cost, held = deep_net([3] * 10 + [1])
     assert "Z7 = W7 A6 + b7" in lines(tg.draw(cost, fold=False))

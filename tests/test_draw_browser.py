@@ -86,7 +86,7 @@ def test_pan_and_zoom(show):
     press(page, "+")
     assert view(page)[2] == pytest.approx(width / 1.25)
     press(page, "0")
-    assert view(page) == whole
+    assert view(page) == pytest.approx(whole)
 
     card = page.locator("svg text", has_text="A1 = tanh(Z1)")
     before = card.bounding_box()
@@ -110,6 +110,13 @@ def test_every_step_of_a_loop_is_ringed_and_in_view_when_zoomed_in(show, detail)
         ring = page.locator("#ring").bounding_box()
         assert 0 < ring["x"] + ring["width"] / 2 < stage["width"]
         assert 0 < ring["y"] + ring["height"] / 2 - stage["y"] < stage["height"]
+
+
+def test_a_long_picture_is_enlarged_for_stepping(show):
+    page = show(tg.draw(rnn(12), fold=False))
+    assert page.evaluate("pixel()") > 2
+    press(page, "ArrowRight")
+    assert page.evaluate("pixel()") == pytest.approx(1, abs=0.01)
 
 
 def test_names_appear_as_typed(show):

@@ -5,7 +5,8 @@ repeats, boxes, layers        the loops, what gets a box, and the boxes of each 
 readings, troubles            the numbers, and what is wrong with them
 captions, layer_text          the words on a card and on a block
 cards, blocks                 the two kinds of picture
-canvas, markup, rendering     DOT, and images from it
+canvas, markup, palette       DOT, its labels and its colours
+rendering                     images from DOT
 stepper                       the page that steps through both passes
 """
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tinygrad_edu.drawing import palette
 from tinygrad_edu.drawing.boxes import Box
 from tinygrad_edu.drawing.canvas import Canvas, Sheet, Spot
 from tinygrad_edu.drawing.captions import Captions
@@ -10,17 +11,8 @@ from tinygrad_edu.drawing.layer_text import Text, Writer
 from tinygrad_edu.drawing.layers import Layer, layers_of
 from tinygrad_edu.drawing.limits import check_boxes
 from tinygrad_edu.drawing.markup import (
-    BACKWARD,
-    BACKWARD_FRAME,
-    BACKWARD_INK,
-    BACKWARD_PAPER,
-    FAINT,
-    INK,
-    KINDS,
     LINE_HEIGHT,
     PADDING,
-    PAPER,
-    Colours,
     badge,
     cell,
     panel,
@@ -39,12 +31,12 @@ def draw_blocks(captions: Captions) -> Sheet:
     canvas = Canvas(captions, ranksep=0.3, nodesep=0.3)
     spots = {box: _spot(box, writer) for box in captions.diagram.boxes}
     for box in writer.entries:
-        canvas.node(box.id, panel(_label(captions, box), KINDS["input"].paper))
+        canvas.node(box.id, panel(_label(captions, box), palette.KINDS["input"].paper))
         canvas.edge(box.id, f"{layers[0].id}:forward:w")
 
     texts = writer.texts()
     for layer, text in zip(layers, texts, strict=True):
-        colours = KINDS[captions.kind(layer.boxes[-1].node)]
+        colours = palette.KINDS[captions.kind(layer.boxes[-1].node)]
         canvas.node(layer.id, _Block(layer.id, text, texts).label(colours), layer.path)
     for maker, user in pairwise(layers):
         values = writer.handed_to(user)
@@ -65,7 +57,9 @@ def _spot(box: Box, writer: Writer) -> Spot:
 
 def _label(captions: Captions, box: Box) -> list[str]:
     name, shape = captions.name(box), captions.shape(box)
-    return stacked([span(name, INK, 16, bold=True), span(f" {shape} ", FAINT, 12)], "center")
+    return stacked(
+        [span(name, palette.INK, 16, bold=True), span(f" {shape} ", palette.FAINT, 12)], "center"
+    )
 
 
 def _connect(
@@ -74,10 +68,12 @@ def _connect(
     """A going forward and dA coming back. Unseen edges still hold the blocks in a row."""
     forward = [row for x in values for row in _label(captions, Box(x, [x]))]
     names = [f"d{captions.formulas.name(x)}" for x in values]
-    backward = stacked((span(name, BACKWARD_INK, 16, bold=True) for name in names), "center")
+    backward = stacked(
+        (span(name, palette.BACKWARD_INK, 16, bold=True) for name in names), "center"
+    )
     for part, rows, look in [
         ("forward", forward, {}),
-        ("backward", backward, {"dir": "back", "color": BACKWARD}),
+        ("backward", backward, {"dir": "back", "color": palette.BACKWARD}),
     ]:
         look = {**look, "label": f"<{table(rows)}>"} if values else {"style": "invis"}
         ends = f"{maker.id}:{part}:e", f"{user.id}:{part}:w"
@@ -90,16 +86,18 @@ class _Block:
     def __init__(self, id: str, text: Text, others: Sequence[Text]) -> None:
         self._id, self._text, self._others = id, text, others
 
-    def label(self, colours: Colours) -> str:
+    def label(self, colours: palette.Colours) -> str:
         title = self._padded("title", colours.ink, "center", 15, bold=True)
-        forward = cell(panel(self._padded("forward", INK), PAPER))
-        backward = cell(panel(self._padded("backward", BACKWARD_INK), BACKWARD_PAPER))
+        forward = cell(panel(self._padded("forward", palette.INK), palette.PAPER))
+        backward = cell(
+            panel(self._padded("backward", palette.BACKWARD_INK), palette.BACKWARD_PAPER)
+        )
         rows = [
-            self._chips("in", INK, earlier="result", data="input", parameters="parameter"),
+            self._chips("in", palette.INK, earlier="result", data="input", parameters="parameter"),
             self._frame("forward", [cell(table(title), cellpadding=3), forward], colours.paper),
-            cell(table(self._padded("cache", FAINT, "center")), cellpadding=6),
-            self._frame("backward", [backward], BACKWARD_FRAME),
-            self._chips("out", BACKWARD, gradients="parameter"),
+            cell(table(self._padded("cache", palette.FAINT, "center")), cellpadding=6),
+            self._frame("backward", [backward], palette.BACKWARD_FRAME),
+            self._chips("out", palette.BACKWARD, gradients="parameter"),
         ]
         return table(rows + [badge(*trouble) for trouble in self._text.badges])
 
@@ -122,7 +120,12 @@ class _Block:
             return sum(count * LINE_HEIGHT + 2 * PADDING for count in counts if count)
 
         chips = [
-            cell(panel(stacked(map(span, getattr(self._text, part)), "center"), KINDS[kind].paper))
+            cell(
+                panel(
+                    stacked(map(span, getattr(self._text, part)), "center"),
+                    palette.KINDS[kind].paper,
+                )
+            )
             for part, kind in kinds.items()
             if getattr(self._text, part)
         ]

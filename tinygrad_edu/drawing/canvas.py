@@ -3,20 +3,10 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tinygrad_edu.drawing import palette
 from tinygrad_edu.drawing.boxes import Box, Path
 from tinygrad_edu.drawing.captions import Captions
-from tinygrad_edu.drawing.markup import (
-    BACKWARD_INK,
-    FAINT,
-    FONT,
-    FONT_SIZE,
-    INK,
-    KINDS,
-    cell,
-    span,
-    stacked,
-    table,
-)
+from tinygrad_edu.drawing.markup import FONT, FONT_SIZE, cell, span, stacked, table
 from tinygrad_edu.drawing.repeats import Repeat
 
 
@@ -42,13 +32,13 @@ class Canvas:
         import graphviz
 
         self._captions = captions
-        font = {"fontname": FONT, "fontsize": str(FONT_SIZE), "fontcolor": INK}
+        font = {"fontname": FONT, "fontsize": str(FONT_SIZE), "fontcolor": palette.INK}
         # The limits bound Graphviz's search for fewer crossings and straighter edges.
-        graph = {"rankdir": "LR", "pad": 0.15, "nslimit": 20, "mclimit": 1, **attributes}
+        graph = {"rankdir": "LR", "pad": 0.15, "margin": 0, "nslimit": 20, **attributes}
         self._dot = graphviz.Digraph(
             graph_attr=font | _strings(graph),
             node_attr=font | {"shape": "plain"},
-            edge_attr=font | {"color": INK, "penwidth": "1.4", "arrowsize": "0.75"},
+            edge_attr=font | {"color": palette.INK, "penwidth": "1.4", "arrowsize": "0.75"},
         )
         self._clusters: dict[Path, Any] = {(): self._dot}
 
@@ -77,10 +67,12 @@ class Canvas:
             self._cluster(path[:-1])
             title = self._captions.group(path[-1])
             if isinstance(path[-1], Repeat):
-                label = span(title, size=22, bold=True) + span("   formulas of round 2", FAINT, 12)
-                style = {"style": "rounded,dashed", "pencolor": INK, "labeljust": "r"}
+                label = span(title, size=22, bold=True) + span(
+                    "   formulas of round 2", palette.FAINT, 12
+                )
+                style = {"style": "rounded,dashed", "pencolor": palette.INK, "labeljust": "r"}
             else:
-                label = span(title, FAINT, bold=True)
+                label = span(title, palette.FAINT, bold=True)
                 style = {"style": "rounded,filled", "pencolor": "#c5ccd6", "labeljust": "l"}
             self._clusters[path] = type(self._dot)(
                 f"cluster_{len(self._clusters)}",
@@ -94,16 +86,16 @@ class Canvas:
         kinds = {self._captions.kind(box.node) for box in self._captions.diagram.boxes}
         cells = [
             cell(span(kind, ink), bgcolor=paper, style="rounded", cellpadding=5)
-            for kind, (paper, ink) in KINDS.items()
+            for kind, (paper, ink) in palette.KINDS.items()
             if kind in kinds
         ]
         cost = self._captions.diagram.cost
         name = self._captions.formulas.name(cost)
         name = name if cost.shape.count(1) == len(cost.shape) else f"sum({name})"
         cells.append(cell(span("  → forward")))
-        cells.append(cell(span(f"  ← backward: dx stands for ∂{name}/∂x", BACKWARD_INK)))
+        cells.append(cell(span(f"  ← backward: dx stands for ∂{name}/∂x", palette.BACKWARD_INK)))
         rows = [cell(table(["".join(cells)], cellspacing=4), align="left")]
-        rows += stacked(span(f" {note}", FAINT) for note in self._captions.notes())
+        rows += stacked(span(f" {note}", palette.FAINT) for note in self._captions.notes())
         return table(rows)
 
 

@@ -1,5 +1,6 @@
 """The words and numbers written on a box, for every kind of picture."""
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 
@@ -12,12 +13,16 @@ from tinygrad_edu.graph import Node, Scope
 _ALONE = r"(?<![A-Za-z0-9_.]){}(?![A-Za-z0-9_.])"  # not \w, which matches ᵀ and ²
 
 
-def from_to(first: str, last: str) -> str:
+def _names(first: str, last: str) -> str:
     """W1 … W9 for short names, and blocks.{0…11}.weight for dotted ones."""
     starts, ends = re.split(r"(\d+)", first), re.split(r"(\d+)", last)
     if re.search(r"\.\D", first) and starts[::2] == ends[::2]:
         return "".join(a if a == b else f"{{{a}…{b}}}" for a, b in zip(starts, ends, strict=True))
     return first if first == last else f"{first} … {last}"
+
+
+def _range(texts: Sequence[str]) -> str:
+    return texts[0] if len(set(texts)) == 1 else f"{texts[0]} … {texts[-1]}"
 
 
 class Captions:
@@ -40,25 +45,24 @@ class Captions:
         is_member = path and self.formulas.name(box.node).startswith(f"{path}.")
         known = path.count(".") + 1 if is_member else 0
         ends = (self.formulas.name(box.members[i]).split(".", known)[-1] for i in (0, -1))
-        return from_to(*(prefix + name for name in ends))
+        return _names(*(prefix + name for name in ends))
 
     def shape(self, box: Box) -> str:
         """The shape, or for a single number its value."""
-        ends = box.members[0], box.members[-1]
-        values = [self.readings.value(node) for node in ends]
+        values = [self.readings.value(node) for node in box.members]
         if all(value is not None and not value.shape for value in values):
-            shown = from_to(*(number(value.item()) for value in values))
+            shown = _range([number(value.item()) for value in values])
             return "" if shown == self.name(box) else f"= {shown}"  # a constant is its own name
-        return from_to(*(str(node.shape) for node in ends))
+        return _range([str(node.shape) for node in box.members])
 
     def gradient(self, box: Box, inside: Scope | None = None) -> str:
         """The gradient of a single number, or else the gradient's norm."""
         if any(node not in self.readings.sizes for node in box.members):
             return ""
         name, sizes = self.name(box, "d", inside), [self.readings.sizes[x] for x in box.members]
-        if all(set(node.shape) <= {1} for node in box.members):
-            ends = (self.readings.gradient(box.members[i]).item() for i in (0, -1))
-            return f"{name} = {from_to(*map(number, ends))}"
+        if all(math.prod(node.shape) == 1 for node in box.members):
+            values = [self.readings.gradient(node).item() for node in box.members]
+            return f"{name} = {_range(list(map(number, values)))}"
         if len(sizes) == 1:
             return f"‖{name}‖ = {number(sizes[0], 3)}"
         name = re.sub(r"\d+ … .*", "", name)  # dW1 … dW9 has no room here, and dW will do
@@ -99,7 +103,7 @@ class Captions:
             notes.append(f"{m} = {count} examples.")
             scaled = [x for x in self.diagram.box_of if formulas.scale(x) > 1]
             if scaled:
-                names = from_to(*(f"d{formulas.name(scaled[i])}" for i in (0, -1)))
+                names = _names(*(f"d{formulas.name(scaled[i])}" for i in (0, -1)))
                 verb = "is" if len(scaled) == 1 else "are"
                 notes[0] += f" {names} {verb} per example: {m} times as large as .grad."
         if not self.readings.exact:

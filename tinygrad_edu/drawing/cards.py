@@ -3,29 +3,15 @@
 import math
 from collections import Counter
 
+from tinygrad_edu.drawing import palette
 from tinygrad_edu.drawing.boxes import Box, Link
 from tinygrad_edu.drawing.canvas import Canvas, Sheet, Spot
 from tinygrad_edu.drawing.captions import Captions
 from tinygrad_edu.drawing.limits import check_boxes, check_edges
-from tinygrad_edu.drawing.markup import (
-    BACKWARD,
-    BACKWARD_INK,
-    BACKWARD_PAPER,
-    FAINT,
-    INK,
-    KINDS,
-    PAPER,
-    badge,
-    cell,
-    panel,
-    span,
-    stacked,
-    table,
-    wrapped,
-)
+from tinygrad_edu.drawing.markup import badge, cell, panel, span, stacked, table, wrapped
 
 _WIDTH = 20  # characters; a slide has more height to spare than width
-_MOST_COLUMNS = 8  # a longer graph runs down the page
+_MOST_COLUMNS = 9  # a longer graph runs down the page
 
 
 def draw_cards(captions: Captions, symbols: bool) -> Sheet:
@@ -62,7 +48,7 @@ def draw_cards(captions: Captions, symbols: bool) -> Sheet:
             id = f"{source.id}-{box.id}"
             weight = 8 if source.node.op else 1
             if link.carried:
-                label = f"<{span(' next round ', FAINT, 12)}>"
+                label = f"<{span(' next round ', palette.FAINT, 12)}>"
                 canvas.edge(source.id, entry, id=id, label=label, style="dashed", constraint="no")
             elif source is turned:
                 canvas.edge(entry, source.id, id=id, **_lanes(link, turned=True))
@@ -87,7 +73,12 @@ def _lanes(link: Link, turned: bool = False) -> dict[str, object]:
     """One edge in two colours: the value goes one way and its gradient the other."""
     if not link.gradient:
         return {"dir": "back" if turned else "forward"}
-    return {"dir": "both", "color": f"{BACKWARD}:{INK}" if turned else f"{INK}:{BACKWARD}"}
+    return {
+        "dir": "both",
+        "color": f"{palette.BACKWARD}:{palette.INK}"
+        if turned
+        else f"{palette.INK}:{palette.BACKWARD}",
+    }
 
 
 def _precedence(leaf: Box) -> tuple[bool, int]:
@@ -97,23 +88,25 @@ def _precedence(leaf: Box) -> tuple[bool, int]:
 
 def _circle(canvas: Canvas, id: str, symbol: str, box: Box) -> None:
     shape = {"shape": "circle", "fixedsize": "shape"} if len(symbol) < 3 else {"shape": "box"}
-    look = {"style": "rounded", "margin": 0.06, "color": INK, "width": 0.4, "height": 0.4}
-    canvas.node(id, span(symbol, size=17), box.path, **shape, **look)
+    look = {"style": "rounded", "margin": 0.06, "color": palette.INK, "width": 0.4, "height": 0.4}
+    canvas.node(id, span(symbol, size=17, bold=True), box.path, **shape, **look)
     canvas.edge(id, box.id, id=f"{id}-out", weight=8, **_lanes(Link(gradient=True)))
 
 
 def _card(captions: Captions, box: Box) -> str:
-    paper, ink = KINDS[captions.kind(box.node)]
+    paper, ink = palette.KINDS[captions.kind(box.node)]
     title = cell(span(captions.name(box), ink, 16, bold=True), align="left")
     shape = cell(span(" " + captions.shape(box), ink), align="right")
     rows = [cell(table([title + shape], cellpadding=3))]
     if forward := wrapped(captions.formulas.forward(box.node), _WIDTH):
-        rows.append(cell(panel(stacked(map(span, forward)), PAPER)))
+        rows.append(cell(panel(stacked(map(span, forward)), palette.PAPER)))
 
     formula, size = captions.formulas.backward(box.node), captions.gradient(box)
-    backward = [span(line, BACKWARD_INK) for line in wrapped(formula, _WIDTH) if formula != size]
-    backward += [span(size, BACKWARD_INK, bold=True)] if size else []
+    backward = [
+        span(line, palette.BACKWARD_INK) for line in wrapped(formula, _WIDTH) if formula != size
+    ]
+    backward += [span(size, palette.BACKWARD_INK, bold=True)] if size else []
     if backward:
-        rows.append(cell(panel(stacked(backward), BACKWARD_PAPER), id=f"{box.id}-back"))
+        rows.append(cell(panel(stacked(backward), palette.BACKWARD_PAPER), id=f"{box.id}-back"))
     rows += [badge(*trouble) for trouble in captions.badges([box])]
     return table(rows, bgcolor=paper, style="rounded", cellspacing=3)

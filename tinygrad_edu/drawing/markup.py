@@ -1,35 +1,14 @@
-"""The colours, and Graphviz's table labels built so that text stays text."""
+"""Graphviz's table labels, built so that text stays text."""
 
 import html
 from collections.abc import Iterable
-from typing import NamedTuple
 
-INK, FAINT, PAPER = "#1c2430", "#5a6472", "#ffffff"
-BACKWARD, BACKWARD_INK, BACKWARD_PAPER, BACKWARD_FRAME = "#d55e00", "#8f3a00", "#fff1e5", "#f3b183"
+from tinygrad_edu.drawing import palette
+
 FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
 _LONGEST_SPAN = 200
 _SLACK = 8  # characters that a line may run over, to end at a better place
 _BREAKS = {"+": 2, "−": 2, "=": 3, "/": 1, "⊙": 1, "←": 1}
-
-
-class Colours(NamedTuple):
-    paper: str
-    ink: str
-
-
-# Grey, yellow and blue stay apart in every common colour blindness. Trouble is also put in words.
-KINDS = {
-    "input": Colours("#d4d4d4", INK),
-    "parameter": Colours("#f7dc5c", INK),
-    "result": Colours("#8ecbf5", INK),
-    "cost": Colours("#0b4f86", PAPER),
-}
-TROUBLES = {
-    "origin": Colours("#c8102e", PAPER),
-    "spread": Colours("#ffd9de", "#a00c24"),
-    "dead": Colours("#000000", PAPER),
-    "extreme": Colours("#6a3fc8", PAPER),
-}
 
 
 def visible(text: str) -> str:
@@ -37,7 +16,7 @@ def visible(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def span(text: str, colour: str = INK, size: int = FONT_SIZE, bold: bool = False) -> str:
+def span(text: str, colour: str = palette.INK, size: int = FONT_SIZE, bold: bool = False) -> str:
     """The only way for text to enter a label."""
     text = text if len(text) <= _LONGEST_SPAN else text[:_LONGEST_SPAN] + "…"
     # Graphviz expands \N and its like even in tables, and rejects an empty element.
@@ -95,7 +74,7 @@ def panel(rows: Iterable[str], colour: str, padding: int = PADDING, **attributes
 
 def badge(kind: str, text: str) -> str:
     """A row that names some trouble."""
-    paper, ink = TROUBLES[kind]
+    paper, ink = palette.TROUBLES[kind]
     return cell(panel([cell(span(text, ink, bold=True))], paper, 3))
 
 

@@ -72,6 +72,7 @@ function tile(index) {
 }
 
 function go(to) {
+  if (position === 0 && to > 0 && pixel() > 2) zoom(pixel()); // too small to read as a whole
   position = Math.max(0, Math.min(steps.length, to));
   const step = steps[position - 1];
   const lit = step ? step.lit.map(part) : [];
@@ -89,6 +90,7 @@ function go(to) {
   byId("troubles").replaceChildren(...(step?.troubles ?? []).map((x) => make("span", ...x)));
   ring.style.display = lit[0] ? "" : "none";
   if (!step) {
+    fit();
     const help = "← → step · Home, End · B backward pass · + − 0 or the wheel zoom · Shift+arrows or drag to pan · click a box to go to it";
     return byId("numbers").replaceChildren(help);
   }
