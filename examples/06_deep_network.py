@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 import numpy as np
-from common import accuracy, command_line, plot_costs, read_cats, show, tumours
+from common import accuracy, command_line, compiled, plot_costs, read_cats, show, tumours
 from tqdm import trange
 
 import tinygrad_edu as tg
@@ -37,6 +37,7 @@ def main(arguments=None):
     layers = initial_layers([len(X), *args.hidden, 1])
     optimizer = tg.optim.SGD([p for layer in layers for p in layer], lr=0.0075)
 
+    @compiled
     def step():
         optimizer.zero_grad()
         cost = F.binary_cross_entropy(predict(layers, X), Y)

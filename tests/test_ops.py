@@ -65,6 +65,18 @@ def assert_matches_numpy(f, inputs, tolerance):
     )
 
 
+def assert_jacobian_agrees_with_vjp(f, inputs):
+    """A Jacobian's rows go through the rules in one batch, and a vjp goes through alone."""
+    out, pullback = tg.vjp(f, *inputs)
+    weights = np.random.default_rng(2).normal(size=np.shape(out))
+    blocks = tg.jacobian(f, range(len(inputs)))(*inputs)
+    for block, grad in zip(blocks, pullback(weights), strict=True):
+        scale = 1 + np.abs(block).sum()
+        np.testing.assert_allclose(
+            np.tensordot(weights, block, weights.ndim), grad, atol=1e-12 * scale
+        )
+
+
 @pytest.mark.parametrize("name", ALL_CASES)
 @settings(max_examples=settings().max_examples // 2)
 @given(data=st.data())
@@ -73,6 +85,7 @@ def test_op(name, data):
     assert_matches_numpy(f, inputs, 1e-12)
     assert_matches_numpy(f, [x.astype(np.float32) for x in inputs], 1e-4)
     assert_gradient_is_numerical(f, inputs)
+    assert_jacobian_agrees_with_vjp(f, inputs)
     if name not in FIRST_ORDER_ONLY:
         assert_gradient_is_numerical(first_derivative(f, inputs), inputs)
 
@@ -84,6 +97,7 @@ def test_random_graph(graph):
     assert_matches_numpy(f, inputs, 1e-12)
     assert_gradient_is_numerical(f, inputs)
     assert_gradient_is_numerical(first_derivative(f, inputs), inputs)
+    assert_jacobian_agrees_with_vjp(first_derivative(f, inputs), inputs)
 
 
 def every_op():

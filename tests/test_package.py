@@ -19,8 +19,8 @@ PACKAGE = Path(tg.__file__).parent
 # Each imports only those before it.
 LAYERS = """
     op ops linalg graph modes callers accumulation backprop anomalies mistakes numpy_api habits
-    array_methods conversions tensor trees squares transforms custom creation optim nn data
-    checkpoint checking testing program equations drawing compiler __main__
+    array_methods conversions tensor trees squares batching transforms custom creation optim
+    nn data checkpoint checking testing program equations drawing compiler __main__
 """.split()  # noqa: SIM905
 
 

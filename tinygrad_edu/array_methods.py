@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tinygrad_edu import numpy_api
 from tinygrad_edu.callers import warn
 from tinygrad_edu.habits import PyTorchHabits
 from tinygrad_edu.op import Array, Op, Recorder, Shape
@@ -181,6 +182,12 @@ class ArrayMethods(Recorder, PyTorchHabits):
 
     def __contains__(self, value: Array) -> bool:
         return bool(reductions.any(self == value))
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return numpy_api.call_ufunc(ufunc, method, args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return numpy_api.call_function(function, args, kwargs)
 
     # The rest are as on a NumPy array, or as the function of the same name.
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_edu import anomalies, mistakes, numpy_api
+from tinygrad_edu import anomalies, mistakes
 from tinygrad_edu.anomalies import WATCHFUL, fault, is_finite
 from tinygrad_edu.backprop import sweep
 from tinygrad_edu.callers import user_line, will_store_back
@@ -300,7 +300,7 @@ class Tensor(Conversions):
         """The same values, with no gradient flowing back through them."""
         return apply(shapes.detach, (self,))
 
-    # Copies, and NumPy's functions
+    # Copying and pickling
 
     def __getstate__(self) -> tuple[Any, ...]:
         if self._is_live and not self.is_leaf:
@@ -313,12 +313,6 @@ class Tensor(Conversions):
         Tensor.__init__(self, value, requires_grad, name=name)
         self.grad = grad
         getattr(self, "__dict__", {}).update(attributes)
-
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
-        return numpy_api.call_ufunc(ufunc, method, args, kwargs)
-
-    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        return numpy_api.call_function(function, args, kwargs)
 
     # Writes. Each gives this Tensor a new array; nodes already recorded keep the old one.
 

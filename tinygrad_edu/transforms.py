@@ -5,12 +5,14 @@ arrays out, unless the result depends on a Tensor whose own gradient is being re
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from tinygrad_edu.anomalies import is_finite
+from tinygrad_edu.batching import Batch
 from tinygrad_edu.graph import Node, ancestry, mode, switched
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
@@ -23,6 +25,7 @@ Function: TypeAlias = Callable[..., Any]
 Argnums: TypeAlias = int | Sequence[int]
 
 MAX_JACOBIAN_ELEMENTS = 2**28
+BATCH_ELEMENTS = 2**16
 
 
 def _is_live(x: Array) -> bool:
@@ -69,6 +72,10 @@ class _Trace:
         self.dependent = dependent
         self.nested = (outer or any(map(_is_live, given))) and mode.get().recording
 
+    @property
+    def runs_user_code(self) -> bool:
+        return any(node.hooks or (node.op and node.op.impure) for node in self.nodes)
+
     def _is_outer(self, node: Node) -> bool:
         """Whether someone outside could ask for a gradient through a node that `f` only used."""
         made_before = not self.inputs or node.serial < self.inputs[0].serial
@@ -93,8 +100,8 @@ class _Trace:
         inputs = set(self.inputs)
         checked = inputs if check and self.transpose_of is None else ()
         found = gradients(self.nodes, seeds, inputs, record, masks, checked)
-        if self.transpose_of and not all(is_finite(grad._value) for grad in found.values()):
-            self.transpose_of.report_origin()
+        if check and not checked and not all(is_finite(grad._value) for grad in found.values()):
+            self.report_origin()
         return [
             found[node] if node in found else wrap(np.zeros(node.shape, node.dtype))
             for node in self.inputs
@@ -109,8 +116,9 @@ class _Trace:
 
     def report_origin(self) -> None:
         """Traces a NaN or inf through the user's own ops, and not through their derivatives."""
+        trace = self.transpose_of or self
         with switched(observer=None):
-            self.pull([wrap(np.ones(out.shape, out.dtype)) for out in self.outputs], record=False)
+            trace.pull([wrap(np.ones(out.shape, out.dtype)) for out in trace.outputs], record=False)
 
     def deliver(self, tree: Any, recorded: bool = False) -> Any:
         """Results in the form that the caller expects."""
@@ -220,24 +228,43 @@ def jvp(f: Function, primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[A
     )
 
 
+def _rows(trace: _Trace, out: Tensor, record: bool) -> list[Tensor]:
+    """For each input, its gradient from each element of `out`, with one sweep an element."""
+    rows = []
+    for i in range(out.size):
+        chosen = np.zeros(out.shape, np.bool_)
+        chosen.flat[i] = True
+        seeds = [wrap(chosen.astype(o.dtype)) if o is out else None for o in trace.outputs]
+        rows.append(trace.pull(seeds, record, used=chosen))
+    return [stack(column) for column in zip(*rows, strict=True)]
+
+
+def _rows_in_batches(trace: _Trace, out: Tensor) -> list[Tensor]:
+    """As `_rows`, for plain arrays, with as many elements to a sweep as stay in the cache."""
+    largest = max([1, out.size, *(math.prod(node.shape) for node in trace.nodes)])
+    step = max(BATCH_ELEMENTS // largest, 1)
+    blocks = [np.zeros((out.size, *node.shape), node.dtype) for node in trace.inputs]
+    for start in range(0, out.size, step):
+        n = min(step, out.size - start)
+        chosen = np.eye(out.size, n, -start, np.bool_).reshape(*out.shape, n)
+        seeds = [wrap(Batch(chosen.astype(o.dtype))) if o is out else None for o in trace.outputs]
+        grads = trace.pull(seeds, record=False, used=Batch(chosen), check=False)
+        for block, grad in zip(blocks, grads, strict=True):
+            if type(grad._value) is Batch:  # or else it is zero
+                block[start : start + n] = np.moveaxis(grad._value.stacked, -1, 0)
+    if not all(map(is_finite, blocks)):
+        trace.report_origin()
+    return list(map(wrap, blocks))
+
+
 def _blocks(trace: _Trace, record: bool) -> list[list[Tensor]]:
-    """d output / d input for each pair, with one sweep for each element of each output."""
+    """d output / d input for each pair."""
+    is_plain = not record and mode.get().observer is None and not trace.runs_user_code
     blocks = []
     for out in trace.outputs:
-        rows = []
-        for i in range(out.size):
-            chosen = np.zeros(out.shape, np.bool_)
-            chosen.flat[i] = True
-            seeds = [wrap(chosen.astype(o.dtype)) if o is out else None for o in trace.outputs]
-            rows.append(trace.pull(seeds, record, used=chosen))
-        blocks.append(
-            [
-                stack([row[j] for row in rows]).reshape(out.shape + node.shape)
-                if rows
-                else wrap(np.zeros(out.shape + node.shape, node.dtype))
-                for j, node in enumerate(trace.inputs)
-            ]
-        )
+        in_batches = not out.size or (is_plain and out.size > 1)
+        rows = _rows_in_batches(trace, out) if in_batches else _rows(trace, out, record)
+        blocks.append([block.reshape(out.shape + block.shape[1:]) for block in rows])
     return blocks
 
 
@@ -248,14 +275,14 @@ def jacobian(f: Function, argnums: Argnums = 0) -> Function:
     def matrix(*args: Any, **kwargs: Any) -> Any:
         trace = _trace_call(f, args, kwargs, argnums, has_aux=False)
         n_out = sum(out.size for out in trace.outputs)
-        n_in = sum(int(np.prod(node.shape)) for node in trace.inputs)
+        n_in = sum(math.prod(node.shape) for node in trace.inputs)
         if n_out * n_in > MAX_JACOBIAN_ELEMENTS:
             raise ValueError(
                 f"A Jacobian of {n_out:,} × {n_in:,} is past the limit of "
                 f"{MAX_JACOBIAN_ELEMENTS:,} elements. jvp and vjp multiply by it without making it."
             )
         # Columns are cheaper for a tall matrix, but differentiate the rules, which custom ops bar.
-        if 2 * n_in < n_out and not any(node.op and node.op.impure for node in trace.nodes):
+        if 2 * n_in < n_out and not trace.runs_user_code:
             columns = _blocks(trace.transposed(), trace.nested)
             blocks = [
                 [
