@@ -6,16 +6,20 @@ are the ops' own rules and nothing else. `explain`, `draw` and `jit` all start f
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from tinygrad_edu.backprop import sweep
-from tinygrad_edu.graph import Node, Observer, last_inputs, switched
-from tinygrad_edu.op import Array, Op, Settings
+from tinygrad_edu.graph import Node, Observer, by_serial, last_inputs, switched
+from tinygrad_edu.op import Array, Op, Settings, elementwise
+from tinygrad_edu.ops.arithmetic import add, subtract
+from tinygrad_edu.ops.shape import copy
 from tinygrad_edu.tensor import Tensor, wrap
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
@@ -26,6 +30,34 @@ class Step:
     op: Op | None = None
     inputs: tuple[Any, ...] = ()  # Steps and plain numbers
     settings: Settings = field(default_factory=dict)
+
+    def recomputed(self) -> Array:
+        """What its op makes of its inputs' values."""
+        assert self.op is not None
+        values = [x.value if type(x) is Step else x for x in self.inputs]
+        with np.errstate(all="ignore"):
+            return distinct(self.op.forward(*values, **self.settings))
+
+
+def operands(step: Step) -> list[Step]:
+    """The inputs of a step that are not plain numbers."""
+    return [x for x in step.inputs if type(x) is Step]
+
+
+def in_order(roots: Iterable[T], parts: Callable[[T], Iterable[T]]) -> Iterator[T]:
+    """`roots` and all that they are made of, each once and after its parts, without recursion."""
+    seen, path, pending = set(), [], [iter(roots)]
+    while pending:
+        for item in pending[-1]:
+            if item not in seen:
+                seen.add(item)
+                path.append(item)
+                pending.append(iter(parts(item)))
+                break
+        else:
+            pending.pop()
+            if path:
+                yield path.pop()
 
 
 class Tape(Observer):
@@ -71,7 +103,6 @@ class Program:
     exact     False if the graph's arrays were gone, so that only shapes and dtypes mean anything
     """
 
-    steps: list[Step]
     forward: dict[Node, Step]
     gradient: dict[Node, Step]
     rule_of: dict[Step, Node]
@@ -82,13 +113,8 @@ class Program:
 
 def all_nodes(root: Node) -> list[Node]:
     """Every node that leads to `root`, constants included, inputs before their results."""
-    found, seen = [root], {root}
-    for node in found:
-        for parent in node.inputs:
-            if type(parent) is Node and parent not in seen:
-                seen.add(parent)
-                found.append(parent)
-    return sorted(found, key=lambda node: node.serial)
+    found = in_order([root], lambda node: [x for x in node.inputs if type(x) is Node])
+    return sorted(found, key=by_serial)
 
 
 def _stand_in(node: Node) -> Array:
@@ -98,52 +124,45 @@ def _stand_in(node: Node) -> Array:
     return np.random.default_rng(node.serial).uniform(0.1, 0.9, node.shape).astype(node.dtype)
 
 
-def _restored(
-    nodes: Sequence[Node], cost: Tensor
-) -> tuple[dict[Node, Node], dict[Node, Array], bool]:
-    """A twin of each node with its arrays in place, each node's value, and if they are true."""
-    known = {node: v for kept in list(last_inputs.values()) for node, v in kept.items()}
+def _leaf_values(nodes: Sequence[Node], cost: Tensor) -> dict[Node, Array]:
+    """Those that the graph still holds, or that backward() kept when it released the graph."""
+    known = {nodes[-1]: cost._value}
+    for kept in last_inputs.copy().values():  # the garbage collector may empty it at any time
+        known |= kept
     for node in nodes:
-        for parent, value in zip(node.inputs, node.values or (), strict=False):
-            if type(parent) is Node and parent.op is None:
-                known[parent] = value
-    if nodes[-1].op is None:
-        known[nodes[-1]] = cost._value
+        known.update(zip(node.inputs, node.values or (), strict=False))
+    return known
 
-    twins: dict[Node, Node] = {}
-    values: dict[Node, Array] = {}
-    exact = True
+
+def _restored(nodes: Sequence[Node], cost: Tensor) -> tuple[dict[Node, Step], bool]:
+    """Each node as a step with its array back in place, and whether those are the true arrays."""
+    known, exact = _leaf_values(nodes, cost), True
+    steps: dict[Node, Step] = {}
     for node in nodes:
-        settings = node.settings
-        operands = [values[x] if type(x) is Node else x for x in node.inputs]
+        inputs = tuple(steps[x] if type(x) is Node else x for x in node.inputs)
+        steps[node] = step = Step(node.out, node.op, inputs, node.settings)
         if node.op is None:
-            exact = exact and node in known
-            out = known[node] if node in known else _stand_in(node)
-        elif not node.released and not node.op.forgets:
-            out = node.out
-        else:
-            settings = settings | {"cache": {}} if "cache" in settings else settings
+            step.value = known.get(node)
+        elif node.released or node.op.forgets:
+            if node.op.impure:
+                step.settings = node.settings | {"cache": {}}
             try:
-                out = node.op.forward(*operands, **settings)
+                step.value = step.recomputed()
             except (ValueError, IndexError):  # a stand-in was not to its taste
-                out = None
-            if out is None or out.shape != node.shape:
-                out, exact = _stand_in(node), False
-        values[node] = out = distinct(out)
-        inputs = tuple(twins[x] if type(x) is Node else x for x in node.inputs)
-        twins[node] = Node(out, node.requires_grad, node.op, inputs, operands, settings)
-    exact = exact and np.allclose(values[nodes[-1]], cost._value, rtol=1e-6, atol=0, equal_nan=True)
-    return twins, values, exact
+                step.value = None
+        if step.value is None or step.value.shape != node.shape:
+            step.value, exact = _stand_in(node), False
+        step.value = distinct(step.value)
+    same = np.allclose(steps[nodes[-1]].value, cost._value, rtol=1e-6, atol=0, equal_nan=True)
+    return steps, exact and same
 
 
-def _run_rule(
-    g: Array, out: Array, *operands: Array, op: Op, position: int, how: Settings
-) -> Array:
+def _run_rule(g: Array, out: Array, *inputs: Array, op: Op, position: int, how: Settings) -> Array:
     if op.joint is None:
         rule = op.rules[position]
-        return rule and rule(g, out, *operands, **how)
-    needed = [i == position for i in range(len(operands))]
-    return op.joint(needed, g, out, *operands, **how)[position]
+        return rule and rule(g, out, *inputs, **how)
+    needed = [i == position for i in range(len(inputs))]
+    return op.joint(needed, g, out, *inputs, **how)[position]
 
 
 whole_rule = Op("whole_rule", _run_rule, variadic=True, doc="One operand's gradient, in one step.")
@@ -159,29 +178,48 @@ def _summarised(op: Op) -> Op:
     return Op(op.name, op.forward, joint=rule)
 
 
+def _hand_on(g: Array, out: Array, x: Array, y: Array) -> Array:
+    return copy(g)
+
+
+# These hand on their gradient itself. With a copy, each operand's gradient is a step of its own.
+_COPYING: dict[Op | None, Op] = {
+    add: elementwise("add", add.forward, _hand_on, _hand_on),
+    subtract: elementwise("subtract", subtract.forward, _hand_on, subtract.rules[1]),
+}
+
+
+def _twins(steps: dict[Node, Step], summarise: Container[str]) -> dict[Node, Node]:
+    """A copy of the graph for the sweep to run on: it has its arrays, and no hooks."""
+    twins: dict[Node, Node] = {}
+    for node, step in steps.items():
+        op = _COPYING.get(node.op, node.op)
+        if op is not None and (op.impure or op.name in summarise):
+            op = _summarised(op)
+        inputs = tuple(twins[x] if type(x) is Node else x for x in node.inputs)
+        values = [x.value if type(x) is Step else x for x in step.inputs]
+        twins[node] = Node(step.value, node.requires_grad, op, inputs, values, step.settings)
+    return twins
+
+
 def program_of(cost: Tensor, summarise: Container[str] = ()) -> Program:
     """The program behind `cost`, before or after `backward()`. It changes no tensor.
 
-    The rule of each op named in `summarise` is one step for each operand, however long it is.
+    The rule of a custom op, or of one named in `summarise`, is one step for each operand.
     """
     nodes = all_nodes(cost._node or cost._new_leaf())
-    tape = Tape()
+    forward, exact = _restored(nodes, cost)
+    twins, tape = _twins(forward, summarise), Tape()
+    for step in forward.values():
+        tape.add(step)
+    originals = {twins[node]: node for node in nodes if node.requires_grad}
+    seed = tape.add(Step(np.ones(cost.shape, cost.dtype)))
+    seeds = [(twins[nodes[-1]], wrap(seed.value))] if originals else []
+    grads: dict[Node, Tensor] = {}
+    rule_of: dict[Step, Node] = {}
+    used: dict[Node, Step] = {}
+    done, current = len(tape.steps), nodes[-1]
     with np.errstate(all="ignore"), switched(recording=False, strict=False, observer=tape):
-        twins, values, exact = _restored(nodes, cost)
-        forward: dict[Node, Step] = {}
-        for node in nodes:
-            inputs = tuple(forward[x] if type(x) is Node else x for x in node.inputs)
-            forward[node] = tape.add(Step(values[node], node.op, inputs, twins[node].settings))
-            if node.op is not None and node.op.name in summarise and not node.op.impure:
-                twins[node].op = _summarised(node.op)
-
-        originals = {twins[node]: node for node in nodes if node.requires_grad}
-        seed = tape.add(Step(np.ones(cost.shape, cost.dtype)))
-        seeds = [(twins[nodes[-1]], wrap(seed.value))] if originals else []
-        grads: dict[Node, Tensor] = {}
-        rule_of: dict[Step, Node] = {}
-        used: dict[Node, Step] = {}
-        done, current = len(tape.steps), nodes[-1]
         for twin, g, mask in sweep(list(originals), seeds, originals, lift=wrap):
             rule_of.update(dict.fromkeys(tape.steps[done:], current))
             done, current = len(tape.steps), originals[twin]
@@ -189,6 +227,6 @@ def program_of(cost: Tensor, summarise: Container[str] = ()) -> Program:
             if mask is not None:
                 used[current] = tape.step_of(mask._value if isinstance(mask, Tensor) else mask)
             grads[current] = grads[current] + g if current in grads else g
-        rule_of.update(dict.fromkeys(tape.steps[done:], current))
+    rule_of.update(dict.fromkeys(tape.steps[done:], current))
     gradient = {node: tape.step_of(g._value) for node, g in grads.items()}
-    return Program(tape.steps, forward, gradient, rule_of, used, seed, exact)
+    return Program(forward, gradient, rule_of, used, seed, exact)

@@ -1,45 +1,25 @@
-"""Finding m: which axis holds the examples, and whether the cost is a mean over them."""
+"""Finding m: how many examples there are, and whether the cost is a mean over them."""
 
 import math
 from collections import defaultdict
 from fractions import Fraction
 
-from tinygrad_edu.equations.outline import kind_of
-from tinygrad_edu.equations.recording import Recording, operands
+from tinygrad_edu.equations.outline import Outline
+from tinygrad_edu.equations.recording import Recording, kind_of
 from tinygrad_edu.equations.terms import exactly
 from tinygrad_edu.nn.module import Parameter
-from tinygrad_edu.program import Step
+from tinygrad_edu.program import Step, operands
+
+_MOST_CANDIDATES = 8
 
 
-def _long_axes(step: Step) -> list[int]:
-    return [axis for axis, length in enumerate(step.value.shape) if length > 1]
-
-
-def _carried(step: Step, axes: dict[Step, list[int]]) -> list[int]:
-    """The axes of a result that run along the data, and along no parameter."""
-    inputs, shape, kind = operands(step), step.value.shape, kind_of(step)
-    first = inputs[0]
-    if kind == "transpose":
-        return [i for i, old in enumerate(step.settings["axes"]) if old in axes[first]]
-    if kind == "matmul" and min(x.value.ndim for x in inputs) > 1:
-        left, right = ([i - x.value.ndim for i in axes[x]] for x in inputs)
-        return sorted({i + len(shape) for i in [*(set(left) - {-1}), *(set(right) - {-2})]})
-    if kind == "matmul":
-        side = first.value.ndim < 2
-        summed = 0 if side else first.value.ndim - 1
-        return [i - side for i in axes[inputs[side]] if i != summed and i - side < len(shape)]
-    if "keepdims" in step.settings and isinstance(gone := step.settings.get("axis"), tuple):
-        kept = [i for i in range(first.value.ndim) if i not in gone or step.settings["keepdims"]]
-        return [i for i, old in enumerate(kept) if old in axes[first] and old not in gone]
-    if step.op is not None and step.op.elementwise:
-        barred = {i - x.value.ndim for x in inputs for i in _long_axes(x) if i not in axes[x]}
-        return [i for i in _long_axes(step) if i - len(shape) not in barred]
-    # For any other op, go by lengths, and by position where the lengths leave a doubt.
-    placed = {(i, x.value.shape[i]) for x in inputs for i in axes[x]}
-    others = {x.value.shape[i] for x in inputs for i in _long_axes(x) if i not in axes[x]}
-    lengths = {length for _, length in placed} - others
-    lengths.add(math.prod(first.value.shape[i] for i in axes[first]))
-    return [i for i in _long_axes(step) if (i, shape[i]) in placed or shape[i] in lengths]
+def _scale_of(step: Step) -> Fraction | None:
+    """The plain number that a step multiplies by, if that is what it does."""
+    kind = kind_of(step)
+    for position, x in enumerate(step.inputs if kind in ("multiply", "divide") else ()):
+        if type(x) is not Step and math.isfinite(x) and x and (kind == "multiply" or position):
+            return exactly(x) if kind == "multiply" else 1 / exactly(x)
+    return None
 
 
 def _digits(x: Fraction) -> int:
@@ -49,111 +29,90 @@ def _digits(x: Fraction) -> int:
 class Batch:
     """The examples in a forward pass.
 
-    m            their number, or None if the cost is no mean over them
-    holder       an input that has them, and along which axis
+    m            their number, or 0 if the cost is no mean over them
     per_example  the steps whose gradient the course writes without its factor 1/m
     """
 
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, outline: Outline) -> None:
         self._recording = recording
-        self._axes: dict[Step, list[int]] = {}
-        self._from_data: set[Step] = set()
+        self._lengths: dict[Step, set[int]] = {}  # for each step made from data; see _carried
         self._scales: dict[Step, list[Fraction]] = defaultdict(list)
         self._averaging: set[Step] = set()
-        self.m: int | None = None
-        self.holder: tuple[Step, int] | None = None
+        self.m = 0
         self.per_example: set[Step] = set()
-        if recording.cost.value.size != 1:
-            return
         for step in recording.steps:
-            self._follow_data(step)
-        for step, node in recording.program.rule_of.items():
-            if (scale := scale_of(step)) is not None:
-                self._scales[recording.program.forward[node]].append(scale)
-        lengths = [
-            x.value.shape[axis]
-            for step in reversed(recording.steps)
-            if not self._axes[step]
-            for x in operands(step)
-            for axis in self._axes[x]
-        ]
-        for m in dict.fromkeys(lengths):
-            if self._is_mean_over(m):
-                self._settle_on(m)
-                return
-        self._averaging.clear()
-
-    def _follow_data(self, step: Step) -> None:
-        recording = self._recording
-        if step.op is None:
             node = recording.node.get(step)
-            weight = step in recording.learns or isinstance(node and node.owner(), Parameter)
-            data = not weight or recording.given.get(step) in ("X", "x")
-        else:
-            data = not self._from_data.isdisjoint(operands(step))
-        self._axes[step] = []
-        if data and (step.op is not None or step.value.size > 1):
-            self._from_data.add(step)
-            self._axes[step] = _carried(step, self._axes) if step.op else _long_axes(step)
+            if any(x in self._lengths for x in operands(step)):
+                self._lengths[step] = self._carried(step)
+            elif step.op is None and not isinstance(node and node.owner(), Parameter):
+                data = step not in recording.learns or recording.given.get(step) in ("X", "x")
+                if step.value.size > 1 and (data or outline.role[step] == "X"):
+                    self._lengths[step] = set(step.value.shape) - {0, 1}
+        for step, node in recording.program.rule_of.items():
+            if (scale := _scale_of(step)) is not None:
+                self._scales[recording.program.forward[node]].append(scale)
+        # The nearest to the cost comes first, and of one array's axes, the first.
+        lengths = [n for x in reversed(self._lengths) for n in x.value.shape if self.spans(x, n)]
+        for m in list(dict.fromkeys(lengths))[:_MOST_CANDIDATES]:
+            if recording.cost.value.size == 1 and (averaging := self._divisions_by(m)):
+                self.m, self._averaging = m, averaging
+                break
+        for step in reversed(self._lengths if self.m else {}):
+            within = self.spans(step, self.m) or self.per_example & set(recording.users[step])
+            if within and step.op is not None and step in recording.learns:
+                self.per_example.add(step)
 
-    def _spans(self, step: Step, m: int) -> bool:
-        return any(step.value.shape[axis] == m for axis in self._axes[step])
+    def spans(self, step: Step, length: int) -> bool:
+        """Whether `step` has an axis of that length along which the examples could lie."""
+        return length in self._lengths.get(step, ())
 
-    def _is_mean_over(self, m: int) -> bool:
-        """Looks for a division by m: in a mean, after a sum, or just before one."""
-        self._averaging.clear()
-        averaged = set()
-        for step in self._recording.steps:
-            inputs, users = operands(step), self._recording.users[step]
-            if step not in self._from_data:
-                continue
-            if self._spans(step, m) and [*map(kind_of, users)] != ["sum"]:
+    def _carried(self, step: Step) -> set[int]:
+        """The lengths of a result's axes that run along the data, and along no parameter."""
+        inputs, shape, carried = operands(step), step.value.shape, set()
+        for n in set(shape):
+            ours = [x.value.shape.count(n) for x in inputs if self.spans(x, n)]
+            others = [x.value.shape.count(n) for x in inputs if not self.spans(x, n)]
+            if step.op and step.op.elementwise:
+                free = shape.count(n) > max(others, default=0)
+            else:  # each axis of a parameter accounts for one of the data's or the result's
+                free = shape.count(n) + max(ours, default=0) > sum(others)
+            merged = kind_of(step) == "reshape" and n == math.prod(self._lengths[inputs[0]]) > 1
+            if (ours and free) or merged:
+                carried.add(n)
+        return carried
+
+    def _divisions_by(self, m: int) -> set[Step]:
+        """The steps that make the cost a mean over m: a mean, or a division next to a sum."""
+        dividing, averaged = set[Step](), set[Step]()
+        for step in self._lengths:
+            kind, inputs, users = kind_of(step), operands(step), self._recording.users[step]
+            if self.spans(step, m) and [*map(kind_of, users)] != ["sum"]:
                 continue
             if averaged.intersection(inputs):
-                averaged.add(step)
-                continue
-            over_examples = any(self._spans(x, m) for x in inputs) and not self._spans(step, m)
-            for scale in self._scales.get(step, ()):
-                share = abs(scale) * m
-                if kind_of(step) in ("multiply", "divide"):
-                    fits = share in (1, Fraction(1, 2)) or (
-                        kind_of(step) == "divide" and share.numerator == 1 and m > 4
-                    )
-                else:
-                    fits = over_examples and share.numerator == 1
-                if fits:
-                    self._averaging.add(step)
+                if step.value.size == 1 or (step.op and (step.op.routes or step.op.elementwise)):
                     averaged.add(step)
-        return self._recording.cost in averaged
+                continue
+            for share in (abs(scale) * m for scale in self._scales.get(step, ())):
+                if kind in ("multiply", "divide"):  # a factor 0.01 or 1/2 can be there by chance
+                    fits = share.denominator <= 2 or (kind == "divide" and m > 4)
+                else:
+                    fits = kind == "mean" and self.spans(inputs[0], m)
+                if fits and share.numerator == 1:
+                    dividing.add(step)
+                    averaged.add(step)
+        return dividing if self._recording.cost in averaged else set()
 
-    def _settle_on(self, m: int) -> None:
-        recording, self.m = self._recording, m
-        for step in reversed(recording.steps):
-            if step.op is None:
-                for axis in self._axes[step]:
-                    if step.value.shape[axis] == m and step in recording.given:
-                        self.holder = step, axis
-            elif step in self._from_data and step in recording.learns:
-                if self._spans(step, m) or self.per_example.intersection(recording.users[step]):
-                    self.per_example.add(step)
-
-    def holds_m(self, step: Step, scale: Fraction) -> bool:
-        """Whether the number that the forward `step`, or its rule, scales by is some k / m."""
-        if self.m is None:
-            return False
-        share = abs(scale) * self.m
-        if step in self._averaging:
-            return share.numerator == 1
-        if step in self._from_data or step.value.size > 1 or kind_of(step) == "mean":
-            return False
+    def share(self, step: Step) -> Fraction | None:
+        """k, if a forward or backward step multiplies by a number that stands for k / m."""
+        program, scale = self._recording.program, _scale_of(step)
+        if not self.m or scale is None:
+            return None
+        source = program.forward[program.rule_of[step]] if step in program.rule_of else step
+        share = scale * self.m
+        if source in self._averaging:
+            return share if abs(share.numerator) == 1 else None
+        if source in self._lengths or source.value.size > 1 or kind_of(source) == "mean":
+            return None
         # An L2 term's λ / 2m reaches the graph as one number, with more digits than λ / 2 has.
-        return share < 10 and _digits(scale) > max(2, _digits(share))
-
-
-def scale_of(step: Step) -> Fraction | None:
-    """The plain number that a step multiplies by, if that is what it does."""
-    kind = kind_of(step)
-    for position, x in enumerate(step.inputs if kind in ("multiply", "divide") else ()):
-        if type(x) is not Step and math.isfinite(x) and x and (kind == "multiply" or position):
-            return exactly(x) if kind == "multiply" else 1 / exactly(x)
-    return None
+        penalty = abs(share) < 10 and _digits(scale) > max(2, _digits(share))
+        return exactly(float(f"{float(share):.12g}")) if penalty else None

@@ -4,58 +4,45 @@ from collections import Counter
 
 from tinygrad_edu.equations.derivation import Derivation, Line
 from tinygrad_edu.equations.outline import mixes
-from tinygrad_edu.equations.recording import operands
 from tinygrad_edu.equations.terms import Term
-from tinygrad_edu.program import Step
+from tinygrad_edu.program import in_order
 
 _LONGEST_OPENED = 24
 _LONGEST_MERGED = 30
 _MOST_NEARBY = 6
 
 
+def _is_local(term: Term) -> bool:
+    return all(x.kind not in ("matmul", "einsum", "Rule") for x in term.walk())
+
+
 class Condenser:
-    """Writes the backward pass, putting a gradient into those that use it wherever that cancels."""
+    """Writes the `wanted` gradients, putting one into those that use it wherever that cancels."""
 
-    def __init__(self, derivation: Derivation) -> None:
+    def __init__(self, derivation: Derivation, wanted: list[Term]) -> None:
         self._derivation, self._algebra = derivation, derivation.algebra
-        self._step = {name: step for step, name in derivation.gradient.items()}
-        self._terms: dict[Term, Term] = {}
-        self._opened: dict[Term, Term] = {}
-        self._statistics: dict[Term, Term] = {}
-        self._origins: dict[Term, list[Term]] = {}
-        self._trivial: dict[Term, Term] = {}
+        self._wanted = set(wanted)
+        self.terms: dict[Term, Term] = {}
+        self._opened: dict[Term, Term] = {}  # each gradient, with those in it written out
+        self._statistics: dict[Term, Term] = {}  # the gradients of means and the like
+        self._trivial: dict[Term, Term] = {}  # those that are a number, or another gradient
+        self._origins: dict[Term, list[Term]] = {}  # the forward values that each has come through
+        raw: dict[Term, Term] = {}
 
-    def lines(self, every_step: bool) -> list[Line]:
-        derivation, recording = self._derivation, self._derivation.subject.recording
-        steps = [step for step in derivation.gradient if step is not recording.cost or not step.op]
-        results = [derivation.gradient[step] for step in steps if step.op is None]
-        if derivation.gradient[recording.cost] in results and recording.cost.value.size > 1:
-            return []
-        # In a graph of single numbers, the chain rule is what there is to see.
-        every_step = every_step or all(step.value.size == 1 for step in recording.steps)
-        wanted = [derivation.gradient[step] for step in steps] if every_step else results
-        for name, term in self._needed(wanted, steps):
-            self._write(name, term, keep=every_step)
-        self._drop_unused(wanted)
-        if not every_step:
-            self._merge_activations()
-        return self._in_order(results)
+        def parts(name: Term) -> list[Term]:
+            raw[name] = derivation.backward(name)
+            return [x for x in raw[name].names() if derivation.is_backward(x)]
 
-    def _needed(self, wanted: list[Term], steps: list[Step]) -> list[Line]:
-        """The equations that `wanted` rest on, each after those that it uses."""
-        derivation, found, needed = self._derivation, {}, set(wanted)
-        inputs = [step for step in steps if step.op is None]
-        for step in inputs + [step for step in steps if step.op is not None]:
-            if (name := derivation.gradient[step]) in needed:
-                known = len(derivation.parts)
-                found[name] = derivation.backward(step)
-                for term in found[name], *list(derivation.parts.values())[known:]:
-                    needed.update(term.names())
-        order = [derivation.gradient[step] for step in reversed(steps)]
-        return _sorted(found | derivation.parts, [name for name in order if name in found])
+        for name in in_order(wanted, parts):
+            self._write(name, raw[name])
+        self.terms = {name: self.terms[name] for name in in_order(wanted, self._gradients_in)}
+        self._merge_activations()
 
-    def _write(self, name: Term, term: Term, keep: bool) -> None:
-        algebra, step = self._algebra, self._step.get(name)
+    def _gradients_in(self, name: Term) -> list[Term]:
+        return [x for x in self.terms[name].names() if x in self.terms]
+
+    def _write(self, name: Term, term: Term) -> None:
+        algebra, step = self._algebra, self._derivation.step.get(name)
         term = algebra.substituted(term, self._trivial)
         used = dict.fromkeys(term.names())
         nearby = [origin for x in used for origin in self._origins.get(x, ())][:_MOST_NEARBY]
@@ -67,104 +54,60 @@ class Condenser:
                 opened = algebra.shortest(algebra.substituted(term, values), nearby)
                 if opened.size <= best.size * allowance and opened.size < term.size + sum(hidden):
                     best = opened
-        self._terms[name] = best
-        self._derivation.define(name, best)
-        if step is not None and step.op is None:
-            return
+        self.terms[name] = self._derivation.definitions[name] = best
         self._origins[name] = [self._derivation.name[step]] if step else []
-        if not keep and self._is_trivial(best):
+        if name not in self._wanted and (not best.names() or best in self.terms):
             self._trivial[name] = best
-            return
-        if opened.size <= _LONGEST_OPENED and _is_local(opened):
+        elif opened.size <= _LONGEST_OPENED and opened.names() and _is_local(opened):
             self._opened[name] = opened
             self._origins[name] += nearby[: _MOST_NEARBY // 2]
-        if step and step.settings.get("keepdims") and not keep and best.size <= _LONGEST_OPENED:
+        is_statistic = step and step.settings.get("keepdims") and name not in self._wanted
+        if is_statistic and best.size <= _LONGEST_OPENED:
             self._statistics[name] = best
-
-    def _is_trivial(self, term: Term) -> bool:
-        """Whether this is just a number, or another gradient."""
-        rest = [x for x in term.names() if x != self._derivation.subject.m]
-        return not rest or (term.kind == "name" and term in self._terms)
-
-    def _drop_unused(self, wanted: list[Term]) -> None:
-        used = {line.name for line in _sorted(self._terms, wanted)}
-        self._terms = {name: term for name, term in self._terms.items() if name in used}
 
     def _merge_activations(self) -> None:
         """dA = Wᵀ dZ, if used only in dZ = dA ⊙ g′(Z), needs no line of its own."""
-        uses = Counter(x for term in self._terms.values() for x in term.names())
-        for name in list(self._terms):
-            term, step = self._terms[name], self._step.get(name)
-            single = {
-                x: self._terms[x]
-                for x in term.names()
-                if uses[x] == 1 and x in self._terms and self._passes_through(x, step)
-            }
-            size = term.size + sum(x.size for x in single.values())
-            if single and (size <= _LONGEST_MERGED or term.size == 1):
-                merged = self._algebra.substituted(term, single)
-                self._terms[name] = self._algebra.shortest(merged)
-                for x in single:
-                    del self._terms[x]
+        uses = Counter(x for name in self.terms for x in self._gradients_in(name))
+        for name, term in list(self.terms.items()):
+            once = [x for x in self._gradients_in(name) if uses[x] == 1 and x not in self._wanted]
+            merged = {x: self.terms[x] for x in once if self._passes_through(x, name)}
+            size = term.size + sum(x.size for x in merged.values())
+            if merged and (size <= _LONGEST_MERGED or term.size == 1):
+                self.terms[name] = self._algebra.shortest(self._algebra.substituted(term, merged))
+                for x in merged:
+                    del self.terms[x]
 
-    def _passes_through(self, gradient: Term, into: Step | None) -> bool:
-        step, outline = self._step.get(gradient), self._derivation.subject.outline
-        if step is None:
+    def _passes_through(self, gradient: Term, into: Term) -> bool:
+        outline, term = self._derivation.subject.outline, self.terms[gradient]
+        step, target = self._derivation.step.get(gradient), self._derivation.step.get(into)
+        if step is None or target is None or target.op is None or outline.role[step] == "Z":
+            return step is None
+        if term.size <= 3 and _is_local(term):
             return True
-        if into is None or step.op is None:
-            return False
-        if self._terms[gradient].size <= 3 and _is_local(self._terms[gradient]):
-            return into.op is not None and outline.role.get(step) != "Z"
-        layer = outline.role.get(step) == "Z" or (mixes(step) and len(operands(step)) > 1)
-        return into.op is not None and not layer and len(outline.sources[step]) == 1
+        return not mixes(step) and len(outline.sources[step]) == 1
 
-    def _in_order(self, results: list[Term]) -> list[Line]:
+    def lines(self) -> list[Line]:
         """dZ2, dW2, db2, dZ1, ...: a parameter's gradient comes as soon as it can."""
-        recording = self._derivation.subject.recording
-        position = {step: i for i, step in enumerate(recording.steps)}
-        ends = set(results)
-        inner = [name for name in self._terms if name not in ends]
-        place = {name: i for i, name in enumerate(inner)}
+        derivation, role = self._derivation, self._derivation.subject.outline.role
+        written = {x: name for x, name in derivation.gradient.items() if name in self.terms}
+        inner = [name for step, name in reversed(written.items()) if step.op]
+        place = {name: i for i, name in enumerate(in_order(inner, self._gradients_in))}
+        position = {step: i for i, step in enumerate(derivation.recording.steps)}
 
-        def when(name: Term) -> tuple[int, int, int, int]:
-            if name not in ends:
-                return place[name], 0, 0, 0
-            step = self._step[name]
-            last = max([place[x] for x in self._terms[name].names() if x in place], default=-1)
-            first_use = min([position[user] for user in recording.users[step]], default=0)
-            role = self._derivation.subject.outline.role.get(step)
-            return last, 1, {"b": 1, "X": 2}.get(role or "", 0), first_use
+        def when(name: Term) -> tuple[int, ...]:
+            if name in place:
+                return (place[name],)
+            step = derivation.step[name]
+            last = max([place.get(x, len(place)) for x in self._gradients_in(name)], default=-1)
+            first_use = min(map(position.__getitem__, derivation.recording.users[step]), default=0)
+            return last, {"b": 1, "X": 2}.get(role[step], 0), first_use
 
-        return [
-            Line(name, self._data_first(self._terms[name]))
-            for name in sorted(self._terms, key=when)
-        ]
+        ordered = in_order(sorted(written.values(), key=when), self._gradients_in)
+        return [Line(name, self._data_first(self.terms[name])) for name in ordered]
 
     def _data_first(self, term: Term) -> Term:
         """A penalty's share of a gradient comes after the data's."""
-        if term.kind == "*":
-            return term.with_args(map(self._data_first, term.args))
         if term.kind != "+":
             return term
-        return term.with_args(
-            sorted(term.args, key=lambda x: self._terms.keys().isdisjoint(x.names()))
-        )
-
-
-def _is_local(term: Term) -> bool:
-    return all(x.kind not in ("matmul", "einsum", "custom_backward") for x in term.walk())
-
-
-def _sorted(equations: dict[Term, Term], wanted: list[Term]) -> list[Line]:
-    """The equations that `wanted` need, each after those that it uses."""
-    ordered: dict[Term, Term] = {}
-    pending = wanted[::-1]
-    while pending:
-        name = pending[-1]
-        if name in ordered:
-            pending.pop()
-        elif first := [x for x in equations[name].names() if x in equations and x not in ordered]:
-            pending += first[::-1]
-        else:
-            ordered[name] = equations[name]
-    return [Line(*item) for item in ordered.items()]
+        penalties = {x for x in term.args if self.terms.keys().isdisjoint(x.names())}
+        return term.with_args(sorted(term.args, key=penalties.__contains__))

@@ -1,12 +1,14 @@
 """A name and a formula for each node of a graph, one at a time, as a picture needs them."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Self
 
+from tinygrad_edu.equations import terms
+from tinygrad_edu.equations.condensing import Condenser
 from tinygrad_edu.equations.derivation import Derivation, Subject
-from tinygrad_edu.equations.outline import kind_of
+from tinygrad_edu.equations.recording import kind_of
 from tinygrad_edu.equations.terms import Term
 from tinygrad_edu.equations.text import Text
 from tinygrad_edu.graph import Node, Scope
@@ -19,55 +21,54 @@ _SYMBOLS = {
     "prod": "Π", "transpose": "( )ᵀ", "index": "[ ]", "sigmoid": "σ", "normal_cdf": "Φ",
     "conv": "⋆", "binary_cross_entropy_of_sigmoid": "binary_cross_entropy",
 }  # fmt: skip
+_MOST_PARTS = 4
+_text = Text()
 
 
 class Formulas:
     """The names that `explain` uses, and each node's formulas in terms of its neighbours.
 
     Gradients are as in `.grad`, or with `per_example` as in the course. `m` is the name and the
-    number of the examples, or None. All text is as typed, and not escaped.
+    number of the examples, or None. No text is escaped.
     """
 
     def __init__(self, cost: Tensor, per_example: bool = False) -> None:
         self._subject = subject = Subject(cost)
         self.program = subject.recording.program
-        self.m = (str(subject.m.value), subject.batch.m) if subject.m and subject.batch.m else None
-        self._per_example = per_example
-        self._text = Text(subject.counts)
-        self._show(step for step in subject.recording.learns if step.op is not None)
+        self.m = (str(subject.m.value), subject.batch.m) if subject.batch.m else None
+        self._per_example, self._results = per_example, subject.recording.learns
+        for step in subject.recording.steps:
+            if step in subject.recording.learns and step not in subject.names.of:
+                subject.names.of[step] = subject.names.numbered("u")
 
-    def _show(self, steps: Iterable[Step]) -> None:
-        subject = self._subject
-        inputs = (
-            step for step in subject.outline.landmarks if step not in subject.recording.learns
-        )
-        leaves = (step for step in subject.recording.learns if step.op is None)
-        self._shown = {subject.recording.cost, *inputs, *leaves, *steps}
-        self._derived: Derivation | None = None
-
-    @property
-    def _derivation(self) -> Derivation:
-        if self._derived is None:
-            self._subject.name_the_rest()
-            self._derived = Derivation(self._subject, self._shown, self._per_example)
-        return self._derived
-
-    def between(self, nodes: Iterable[Node]) -> Formulas:
+    def between(self, nodes: Iterable[Node]) -> Self:
         """The same, with formulas in terms of `nodes`, the leaves and the cost alone."""
         other = copy.copy(self)
-        steps = (self.program.forward[node] for node in nodes)
-        other._show(step for step in steps if step in self._subject.recording.learns)
+        other._results = self._subject.recording.learns & {self.program.forward[x] for x in nodes}
+        vars(other).pop("_derivation", None)
         return other
 
+    @cached_property
+    def _derivation(self) -> Derivation:
+        recording, landmarks = self._subject.recording, self._subject.outline.landmarks
+        inputs = {x for x in landmarks if x.op is None or x not in recording.learns}
+        return Derivation(
+            self._subject, {recording.cost, *inputs, *self._results}, self._per_example
+        )
+
     def _step(self, node: Node) -> Step:
-        return self._subject.recording.original(self.program.forward[node])
+        """Each use of a plain array is a copy, and all stand for the one."""
+        step = self.program.forward[node]
+        while kind_of(step) in ("copy", "astype") and step not in self._subject.names.of:
+            step = step.inputs[0]
+        return step
 
     def name(self, node: Node) -> str:
         """The user's name, or the course's, or u1, u2, ...; for `1 - Y`, its formula."""
-        step, names = self._step(node), self._subject.names
-        if step not in names.of:
-            self._subject.name_the_rest()
-        return names.of.get(step) or self._text(self._derivation.expression(step))
+        step = self._step(node)
+        if step in self._subject.names.of:
+            return self._subject.names.of[step]
+        return _text(terms.full(self._derivation.translator.term(step), node.shape))
 
     def is_named(self, node: Node) -> bool:
         """Whether the name is the user's own."""
@@ -79,13 +80,13 @@ class Formulas:
 
     def role(self, node: Node) -> str:
         """The course's letter for the part that it plays: W, b, X, Y, Z, A, J, or ""."""
-        role = self._subject.outline.role.get(self._step(node), "")
+        role = self._subject.outline.role[self._step(node)]
         return role if role in ("W", "b", "X", "Y", "Z", "A", "J") else ""
 
     def scale(self, node: Node) -> int:
         """How many times as large as `.grad` the gradient in `backward(node)` is."""
-        scaled = self._per_example and self._step(node) in self._subject.batch.per_example
-        return self.m[1] if self.m and scaled else 1
+        batch = self._subject.batch
+        return batch.m if self._per_example and self._step(node) in batch.per_example else 1
 
     def symbol(self, node: Node) -> str:
         """Its op in mathematical notation, or "" for a leaf."""
@@ -100,23 +101,27 @@ class Formulas:
 
     def forward(self, node: Node) -> str:
         """Such as "Z = W X + b", or "" for an input."""
-        step = self._step(node)
-        if step not in self._shown or step.op is None:
-            return ""
-        return self._text.line(self._derivation.name[step], self._derivation.forward(step))
+        step, derivation = self._step(node), self._derivation
+        shown = step.op is not None and step in derivation.name
+        return _text.line(derivation.name[step], derivation.forward(step)) if shown else ""
 
     def backward(self, node: Node) -> str:
-        """Such as "dW = dZ Xᵀ", or "" if it has no gradient."""
+        """Such as "dW = dZ Xᵀ" or "dZ = dA ⊙ A ⊙ (1 − A) = A − Y", or "" if it has no gradient."""
         step, derivation = self._step(node), self._derivation
-        if step not in derivation.gradient:
+        if (name := derivation.gradient.get(step)) is None:
             return ""
-        name, term = derivation.gradient[step], derivation.backward(step)
-        if term == name:
+        if not derivation.is_backward(name):
             return f"{name.value} is given"
-        pending, lines = [(name, term)], []
-        for name, term in pending:
-            term = derivation.algebra.shortest(term)
-            lines.append(self._text.line(name, term))
-            parts: list[Term] = [x for x in dict.fromkeys(term.names()) if x in derivation.parts]
-            pending += [(x, derivation.parts[x]) for x in parts if len(pending) < 4]
-        return ", where ".join(lines[:2]) + "".join(f", {line}" for line in lines[2:])
+        term = derivation.algebra.shortest(derivation.backward(name))
+        line = _text.line(name, term)
+        if self._subject.outline.is_output(step) and any(map(derivation.is_backward, term.names())):
+            short = Condenser(derivation, [name]).terms[name]
+            if short.size < term.size and not any(map(derivation.is_backward, short.names())):
+                line += f" = {_text(terms.full(short, name.shape))}"
+        pending, parts = term.names(), dict[Term, str]()
+        for x in pending:
+            if x in derivation.translator.parts and x not in parts and len(parts) < _MOST_PARTS:
+                part = derivation.algebra.shortest(derivation.backward(x))
+                parts[x] = _text.line(x, part)
+                pending += part.names()
+        return f"{line}, where {', '.join(parts.values())}" if parts else line

@@ -3,39 +3,41 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable
 
-from tinygrad_edu.equations.outline import Outline, kind_of
-from tinygrad_edu.equations.recording import RECURRENT, Recording, operands
-from tinygrad_edu.program import Step
+from tinygrad_edu.equations.outline import Outline
+from tinygrad_edu.equations.recording import RECURRENT, Recording, kind_of
+from tinygrad_edu.program import Step, operands
 
 
 class Names:
-    """Hands out names, so that no two values, or a value and a gradient, share one."""
+    """Hands out names, so that no two values, or a value and a gradient, share one.
+
+    of     the name of each landmark
+    given  the user's own name for it, which may have needed a number to set it apart
+    """
 
     def __init__(self, recording: Recording, outline: Outline) -> None:
-        self.of: dict[Step, str] = {}
-        self._taken: set[str] = set()
-        self._counts: Counter[str] = Counter()
         self._recording, self._outline = recording, outline
-        steps = [step for step in recording.steps if step in outline.landmarks]
-        self.given = self._given(steps)
-
-        stems = {step: self.given.get(step) or self._letter(step) for step in steps}
-        for step in steps:
-            if step not in self.given and stems[step] == "X":
-                stems[step] = self._first_state(step, stems) or "X"
-        shared = Counter(stems.values())
-        several_layers = outline.layer[recording.cost] > 1
-        for step in self.given:
-            if shared[stems[step]] == 1 or self._is_fixed(step, shared):
-                self.of[step] = stems[step]
-        self._taken = {prefix + name for name in self.of.values() for prefix in ("", "d")}
-        for step in steps:
-            stem = stems[step]
+        self._counts: Counter[str] = Counter()
+        self.given = recording.given | self._by_place()
+        stems = self._stems()
+        shared, given = Counter(stems.values()), Counter(self.given.values())
+        self.of = {
+            step: name
+            for step, name in self.given.items()
+            if shared[name] == 1 or (given[name] == 1 and self._insists(step))
+        }
+        self._own = set(self.of.values())
+        self._taken = self._own | {f"d{name}" for name in self._own}
+        layer = self._layers(stems)
+        deep = layer[recording.cost] > 1
+        for step, stem in stems.items():
             if step in self.of:
                 continue
-            if stem in ("Z", "A", "z", "a", "b") and several_layers:
-                self.of[step] = self._by_layer(stem, step)
-            elif shared[stem] > 1 or (stem == "W" and several_layers):
+            if deep and stem in ("Z", "A", "z", "a", "b") and layer[step]:
+                name = f"{stem}{layer[step]}"
+                spare = "b" if stem == "b" else "H"
+                self.of[step] = self.fresh(name) if self._is_free(name) else self.numbered(spare)
+            elif shared[stem] > 1 or (deep and stem == "W"):
                 self.of[step] = self.numbered(stem)
             else:
                 self.of[step] = self.fresh(stem)
@@ -61,73 +63,69 @@ class Names:
     def gradient(self, step: Step) -> str:
         """dW for W, unless the user has a dW of their own among the values."""
         name = f"d{self.of[step]}"
-        while name in self._users_own:
+        while name in self._own:
             name += "′"
         return name
 
-    def _by_layer(self, stem: str, step: Step) -> str:
-        outline = self._outline
-        if step.op is None:  # a bias belongs to the layer that it goes into
-            while step not in outline.landmarks or step.op is None:
-                step = self._recording.users[step][0]
-        name = f"{stem}{outline.layer[step]}"
-        return self.fresh(name) if self._is_free(name) else self.numbered({"b": "b"}.get(stem, "H"))
-
-    def _is_fixed(self, step: Step, shared: Counter[str]) -> bool:
-        """Whether `step` keeps a name that others would have too, as the only one labelled so."""
+    def _insists(self, step: Step) -> bool:
+        """Whether `step` keeps its name where others would share it, as a loop's A does not."""
         node = self._recording.node.get(step)
-        only = self._times_given[self.given[step]] == 1
-        return only and (
-            step.op is None or step is self._recording.cost or bool(node and node.name)
-        )
+        return step.op is None or step is self._recording.cost or bool(node and node.name)
 
-    def _given(self, steps: list[Step]) -> dict[Step, str]:
-        recording, role = self._recording, self._outline.role
-        given = {step: recording.given[step] for step in steps if step in recording.given}
-        roles: dict[int | None, set[str | None]] = defaultdict(set)
-        for step, variable in recording.listed.items():
-            roles[variable.among].add(role.get(step) if step.op is None else None)
-        for step, variable in recording.listed.items():
-            # Ws[0] is a name, but parameters[0] says less than W1 does.
-            if step in self._outline.landmarks and len(roles[variable.among]) == 1:
-                given[step] = variable.name
-        self._times_given = Counter(given.values())
-        self._users_own = set(given.values())
-        self._loops = {
-            self._turn(step): name
-            for step, name in given.items()
-            if name.isalpha() and step is not recording.cost
-        }
-        self._loops.pop(None, None)
-        return given
+    def _by_place(self) -> dict[Step, str]:
+        """Ws[0] is a name, but in a list of all sorts, parameters[0] says less than W1 does."""
+        roles, listed = defaultdict(set), self._recording.listed
+        for step, variable in listed.items():
+            roles[variable.among].add(None if step.op else self._outline.role[step])
+        return {step: v.name for step, v in listed.items() if len(roles[v.among]) == 1}
+
+    def _stems(self) -> dict[Step, str]:
+        """Each landmark's name, but for its number. The turns of a loop share one."""
+        role, cost = self._outline.role, self._recording.cost
+        turns = {x: self._turn(x) for x in self._recording.steps if x in self._outline.landmarks}
+        loops = {turns[x]: name for x, name in self.given.items() if name.isalpha() and x != cost}
+        repeated = Counter(turn for x, turn in turns.items() if role[x] == "Z" and turn)
+        later = [turn for turn, times in repeated.items() if times > 1][1:]
+        loops = dict(zip(later, "VSRQ", strict=False)) | loops
+        stems = {}
+        for step, turn in turns.items():
+            letter = "cost" if step is cost and "J" in self.given.values() else role[step] or "U"
+            letter = letter.lower() if letter in ("Z", "A", "U") and step.value.ndim < 2 else letter
+            stems[step] = self.given.get(step) or (loops.get(turn, letter) if turn else letter)
+        for step, stem in stems.items():
+            if stem == "X" and step not in self.given and not step.value.any():
+                stems[step] = self._first_state(step, stems) or stem
+        return stems
 
     def _turn(self, step: Step) -> Hashable:
         """What is the same each time round a loop such as `h = tanh(W @ h)`: op and parameters."""
         sources = self._outline.sources
-        near = {x for source in sources[step] for x in (source, *sources[source])}
-        for reach in sources[step], near:
+        for reach in sources[step], {x for source in sources[step] for x in sources[source]}:
             if parameters := frozenset(x for x in reach if x.op is None):
                 return kind_of(step), step.value.shape, parameters
         return None
 
-    def _letter(self, step: Step) -> str:
-        role = self._outline.role.get(step)
-        if step.op is not None:
-            letter = role or "U"
-            vector = letter in ("Z", "A", "U") and step.value.ndim < 2
-            return self._loops.get(self._turn(step)) or (letter.lower() if vector else letter)
-        if step in self._recording.learns:
-            return role or ("E" if "index" in map(kind_of, self._recording.users[step]) else "θ")
-        return role or "C"
-
     def _first_state(self, start: Step, stems: dict[Step, str]) -> str | None:
         """h0, for zeros that meet the same weights as the states h1, h2 and so on do."""
-        for user in self._outline.readers(start) if not start.value.any() else ():
+        for user in self._outline.readers(start):
             if kind_of(user) in RECURRENT:
                 return "c0" if kind_of(user) == "lstm" and user.inputs[-1] is start else "h0"
             for weight in operands(user):
-                for later in self._outline.readers(weight)[:3]:
+                for later in self._recording.users[weight][:3]:
                     for state in operands(later):
                         if state.op is not None and state in stems:
                             return f"{stems[state]}0"
         return None
+
+    def _layers(self, stems: dict[Step, str]) -> dict[Step, int]:
+        """For each step, the number of the last Z before it. A bias has that of its own Z."""
+        layer: dict[Step, int] = {}
+        count, role, users = 0, self._outline.role, self._recording.users
+        for step in self._recording.steps:
+            starts = role[step] == "Z" and (step in self.of or stems[step] in ("Z", "z"))
+            count += starts
+            layer[step] = count if starts else max([layer[x] for x in operands(step)], default=0)
+        for step in reversed(self._recording.steps):
+            if step not in stems or role[step] == "b":
+                layer[step] = layer[users[step][0]]
+        return layer

@@ -14,22 +14,28 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.op import Array, Op, Settings, Shape
+from tinygrad_edu.op import Array, Settings, Shape
+
+ARITHMETIC = ("+", "*", "^")
 
 
 class Term:
     """One node of an expression. Terms that say the same thing are equal.
 
-    kind      value        args
-    number    a Fraction
-    name      its text
-    constant  an array, or a Python value, written out
-    +                      the addends
-    *         a Fraction   the other factors
-    ^         a Fraction   the base
-    real                   booleans or integers, taken as real numbers
-    call      an Op        the operands of an op from outside the library
-    any other kind is the name of one of the library's ops, which `value` may hold
+    kind      value       args
+    Number    a Fraction
+    Name      its text
+    Symbol    its text                                for m and π
+    Constant  an array                                written out
+    +                     the addends
+    *         a Fraction  the other factors
+    ^         a Fraction  the base
+    Real                  integers or booleans        taken as real numbers
+    Mask                  booleans                    see `masks_of`
+    Call      an Op       its operands                for an op from outside the library
+    Rule      an Op       g, out and the operands     for a whole rule as one step
+
+    Any other kind is the name of one of the library's ops, which `value` may hold.
     """
 
     __slots__ = ("_hash", "_key", "args", "kind", "settings", "shape", "size", "value")
@@ -38,26 +44,22 @@ class Term:
         self,
         kind: str,
         args: Iterable[Term] = (),
-        shape: Shape = (),
+        shape: Shape | None = None,
         value: Any = None,
-        settings: Settings = {},  # noqa: B006 - never written to
+        settings: Settings | None = None,
     ) -> None:
-        self.kind, self.args, self.shape = kind, tuple(args), shape
-        self.value, self.settings = value, settings
+        self.kind, self.args, self.value, self.settings = kind, tuple(args), value, settings or {}
+        self.shape = _joint_shape(self.args) if shape is None else shape
         # Roughly the number of symbols that a reader takes in. Coefficients, such as 2/m, are free.
-        inner = sum([arg.size for arg in self.args])
+        self.size: int = sum([arg.size for arg in self.args[: 1 if kind == "Rule" else None]])
         if kind == "^":
-            free = value == -1 or not inner or self.args[0].kind == "number"
-            self.size: int = (inner if self.args[0].kind != "number" else 0) + (not free)
-        else:
-            self.size = inner + (kind not in ("+", "*", "real") and "fixed_number" not in settings)
-        self._key = (
-            kind,
-            frozenset(self.args) if kind in ("+", "*") else self.args,
-            shape,
-            _hashable(None if isinstance(value, Op) and kind != "call" else value),
-            _hashable(sorted(settings.items())) if settings else None,
-        )
+            self.size = 0 if self.args[0].kind == "Number" else self.size
+            self.size += bool(self.size) and value != -1
+        elif kind not in ("+", "*", "Real", "Mask", "Symbol"):
+            self.size += 1
+        parts = frozenset(self.args) if kind in ("+", "*") else self.args
+        fixed = _hashable(sorted(settings.items())) if settings else None
+        self._key = kind, parts, self.shape, None if kind.islower() else _hashable(value), fixed
         self._hash = hash(self._key)
 
     def __hash__(self) -> int:
@@ -78,10 +80,15 @@ class Term:
             stack += reversed(term.args)
 
     def names(self) -> list[Term]:
-        return [term for term in self.walk() if term.kind == "name"]
+        return [term for term in self.walk() if term.kind == "Name"]
 
     def with_args(self, args: Iterable[Term]) -> Term:
         return Term(self.kind, args, self.shape, self.value, self.settings)
+
+
+def _joint_shape(terms: Iterable[Term]) -> Shape:
+    shapes = {term.shape for term in terms} - {()}
+    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
 
 
 def _hashable(value: Any) -> Hashable:
@@ -94,20 +101,12 @@ def _hashable(value: Any) -> Hashable:
     return (type(value), value) if isinstance(value, Hashable) else id(value)
 
 
-def name(text: str, shape: Shape = ()) -> Term:
-    return Term("name", (), shape, text)
-
-
-def symbol(text: str) -> Term:
-    """A name for a fixed number, such as m."""
-    return Term("name", (), (), text, {"fixed_number": True})
-
-
-PI = Term("constant", (), (), math.pi, {"fixed_number": True})
+def name(text: str, shape: Shape) -> Term:
+    return Term("Name", (), shape, text)
 
 
 def constant(value: Array) -> Term:
-    return Term("constant", (), np.shape(value), value)
+    return Term("Constant", (), np.shape(value), value)
 
 
 def exactly(x: float) -> Fraction:
@@ -119,34 +118,23 @@ def exactly(x: float) -> Fraction:
 
 def number(x: Fraction | float) -> Term:
     if isinstance(x, Fraction | int):
-        return Term("number", (), (), Fraction(x))
+        return Term("Number", (), (), Fraction(x))
     if not math.isfinite(x):
-        return constant(float(x))
-    fraction = exactly(x)
-    if fraction.denominator > 100_000 and 1e-3 < x < 1e3:
-        for exponent in 2, -2:  # attention divides by √d
-            if math.isclose(root := round(x**exponent), x**exponent, rel_tol=1e-15):
-                return Term("^", [number(root)], (), Fraction(1, exponent))
-        for multiple in Fraction(2), Fraction(1, 2):  # and GELU by √(2π) or √(π/2)
-            if math.isclose(x**-2, multiple * math.pi, rel_tol=1e-15):
-                return Term("^", [Term("*", [PI], (), multiple)], (), Fraction(-1, 2))
-    return number(fraction)
+        return constant(x)
+    if exactly(x).denominator > 100_000 and 1e-3 < x < 1e3:
+        for exponent in 2, -2:  # attention divides by √d, and GELU by √(2π)
+            for unit, size in (ONE, 1.0), (PI, math.pi):
+                if math.isclose(n := round(x**exponent / size), x**exponent / size, rel_tol=1e-15):
+                    return power(multiply(number(n), unit), Fraction(1, exponent))
+    return number(exactly(x))
 
 
-ZERO, ONE, MINUS_ONE = number(0), number(1), number(-1)
-
-
-def joint_shape(terms: Iterable[Term]) -> Shape:
-    """The shape that the terms broadcast to."""
-    shapes = {term.shape for term in terms} - {()}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+ZERO, ONE, PI = number(0), number(1), Term("Symbol", value="π")
 
 
 def factors_of(term: Term) -> tuple[Fraction, tuple[Term, ...]]:
     """Any term as a number times other factors."""
-    if term.kind in ("number", "*"):
-        return term.value, term.args
-    return ONE.value, (term,)
+    return (term.value, term.args) if term.kind in ("Number", "*") else (ONE.value, (term,))
 
 
 def base_of(term: Term) -> tuple[Term, Fraction]:
@@ -154,21 +142,13 @@ def base_of(term: Term) -> tuple[Term, Fraction]:
     return (term.args[0], term.value) if term.kind == "^" else (term, ONE.value)
 
 
-def addends_of(term: Term) -> tuple[Term, ...]:
-    return term.args if term.kind == "+" else (term,)
-
-
 def is_negative(term: Term) -> bool:
     return factors_of(term)[0] < 0
 
 
-def is_mask(term: Term) -> bool:
-    """Whether this is a 0 or 1 that makes its product exactly zero, even beside NaN."""
-    return term.kind == "real" and term.value == "b"
-
-
-def real(term: Term, dtype_kind: str) -> Term:
-    return Term("real", [term], term.shape, "b" if dtype_kind == "b" else "i")
+def masks_of(term: Term) -> list[Term]:
+    """The factors that are 0 or 1, and that make a product exactly zero even beside NaN."""
+    return [factor for factor in factors_of(term)[1] if factor.kind == "Mask"]
 
 
 def product(coefficient: Fraction, factors: Iterable[Term]) -> Term:
@@ -176,44 +156,42 @@ def product(coefficient: Fraction, factors: Iterable[Term]) -> Term:
     factors = tuple(factors)
     if not factors or not coefficient:
         return number(coefficient)
-    if coefficient == 1 and len(factors) == 1:
-        return factors[0]
-    return Term("*", factors, joint_shape(factors), coefficient)
+    alone = coefficient == 1 and len(factors) == 1
+    return factors[0] if alone else Term("*", factors, None, coefficient)
 
 
 def multiply(*terms: Term) -> Term:
     coefficient = ONE.value
     exponents: dict[Term, Fraction] = {}
-    for term in terms:
-        scale, factors = factors_of(term)
+    for scale, factors in map(factors_of, terms):
         coefficient = coefficient if scale == 1 else coefficient * scale
-        for factor in factors:
-            base, exponent = base_of(factor)
+        for base, exponent in map(base_of, factors):
             exponents[base] = exponents[base] + exponent if base in exponents else exponent
     powers = [power(base, exponent) for base, exponent in exponents.items() if exponent]
-    if any(term.kind in ("number", "*") for term in powers):  # as from √2 √2
+    if any(term.kind in ("Number", "*") for term in powers):  # as from √2 √2
         return multiply(number(coefficient), *powers)
     return product(coefficient, powers)
 
 
 def power(base: Term, exponent: Fraction | int) -> Term:
-    if exponent == 1:
+    if exponent == 1 or (exponent > 0 and base.kind == "Mask"):
         return base
     if exponent == 0:
         return ONE
     scale, factors = factors_of(base)
-    if exponent > 0 and is_mask(base):
-        return base
     if exponent < 0 and not scale:
         return constant(math.inf)
     # (x²)^½ is not x, and 1 / (x [x > 0]) is not zero where x is negative.
-    if exponent.denominator == 1 and abs(exponent) <= 16:
-        if base.kind == "^" and not is_mask(base.args[0]):
+    if exponent.denominator == 1 and -16 <= exponent <= 16:
+        if base.kind == "^" and not masks_of(base.args[0]):
             return power(base.args[0], base.value * exponent)
-        if base.kind in ("number", "*") and (exponent > 0 or not any(map(is_mask, factors))):
-            parts = [power(factor, exponent) for factor in factors]
-            return multiply(number(scale ** int(exponent)), *parts)
-    return Term("^", [base], base.shape, Fraction(exponent))
+        if base.kind in ("Number", "*") and (exponent > 0 or not masks_of(base)):
+            return multiply(number(scale ** int(exponent)), *(power(x, exponent) for x in factors))
+    return Term("^", [base], None, Fraction(exponent))
+
+
+def divide(above: Term, below: Term) -> Term:
+    return multiply(above, power(below, -1))
 
 
 def negate(term: Term) -> Term:
@@ -224,45 +202,42 @@ def negate(term: Term) -> Term:
 def add(*terms: Term) -> Term:
     scales: dict[Term, Fraction] = {}
     for term in terms:
-        for addend in addends_of(term):
-            scale, factors = factors_of(addend)
+        for scale, factors in map(factors_of, term.args if term.kind == "+" else [term]):
             rest = product(ONE.value, factors)
             scales[rest] = scales[rest] + scale if rest in scales else scale
     addends = [product(scale, factors_of(rest)[1]) for rest, scale in scales.items() if scale]
     if any(addend.kind == "+" for addend in addends):  # as from 2 (x + y) − (x + y)
         return add(*addends)
-    if len(addends) < 2:
-        return addends[0] if addends else ZERO
-    return Term("+", addends, joint_shape(addends))
+    return Term("+", addends) if len(addends) > 1 else next(iter(addends), ZERO)
+
+
+def recombine(term: Term, args: list[Term]) -> Term:
+    """A sum, product or power like `term`, of other `args`."""
+    if term.kind == "^":
+        return power(args[0], term.value)
+    return add(*args) if term.kind == "+" else multiply(number(term.value), *args)
 
 
 def split(term: Term, chosen: Callable[[Term], bool]) -> tuple[Term, Term]:
-    """A term as the product of its number and `chosen` factors, and the product of the rest."""
+    """A term as the product of its number and `chosen` factors, and the product of the rest.
+
+    What a mask covers stays with it, since that could be NaN.
+    """
     scale, factors = factors_of(term)
-    return (
-        product(scale, filter(chosen, factors)),
-        product(ONE.value, [factor for factor in factors if not chosen(factor)]),
-    )
-
-
-def pull_out(term: Term, chosen: Callable[[Term], bool]) -> tuple[Term, Term]:
-    """As `split`, but what a mask covers stays with it, since that could be NaN."""
-    if any(is_mask(factor) and not chosen(factor) for factor in factors_of(term)[1]):
-        return split(term, lambda factor: not factor.size)
-    return split(term, chosen)
+    covered = not all(map(chosen, masks_of(term)))
+    taken = [x for x in factors if chosen(x) and not (covered and x.size)]
+    return product(scale, taken), product(ONE.value, [x for x in factors if x not in taken])
 
 
 def split_scalar(term: Term) -> tuple[Term, Term]:
-    return pull_out(term, lambda factor: not factor.shape)
+    return split(term, lambda factor: not factor.shape)
 
 
 def full(term: Term, shape: Shape) -> Term:
     """`term`, broadcast in so many words if it is smaller than `shape`."""
     if term.shape == shape:
         return term
-    scalar, rest = split_scalar(term)
-    if scalar == ZERO:
-        scalar, rest = ONE, ZERO
+    scalar, rest = (ONE, ZERO) if term == ZERO else split_scalar(term)
     return multiply(scalar, Term("broadcast_to", [rest], shape))
 
 
@@ -273,16 +248,3 @@ def thin(term: Term) -> Term:
         return term
     bare = [thin(x.args[0]) if x.kind == "broadcast_to" else x for x in factors]
     return multiply(number(scale), *bare)
-
-
-ARITHMETIC = ("+", "*", "^")
-
-
-def recombine(term: Term, args: Iterable[Term]) -> Term:
-    """A sum, product or power like `term`, of other `args`."""
-    if term.kind == "+":
-        return add(*args)
-    if term.kind == "*":
-        return multiply(number(term.value), *args)
-    [base] = args
-    return power(base, term.value)

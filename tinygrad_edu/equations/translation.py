@@ -1,6 +1,4 @@
-"""From the steps of a program to terms."""
-
-from __future__ import annotations
+"""From the steps of a forward pass to terms, just as they were typed."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -9,194 +7,45 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.equations import terms
-from tinygrad_edu.equations.library import home_of
+from tinygrad_edu.equations import identities, terms
+from tinygrad_edu.equations.library import library_ops
 from tinygrad_edu.equations.outline import counts_up
-from tinygrad_edu.equations.terms import ONE, Term, add, full, multiply, negate, number, power, thin
-from tinygrad_edu.program import Step
+from tinygrad_edu.equations.recording import Recording
+from tinygrad_edu.equations.terms import ONE, Term, add, multiply, negate, number, power, thin
+from tinygrad_edu.program import Step, in_order, operands
 
-
-def _binary_cross_entropy(p: Term, y: Term, *logits: Term) -> Term:
-    def log(x: Term) -> Term:
-        return Term("log", [x], x.shape)
-
-    p_not, y_not = add(ONE, negate(p)), add(ONE, negate(y))
-    return negate(add(multiply(y, log(p)), multiply(y_not, log(p_not))))
-
-
-ARITHMETIC: dict[str, Callable[..., Term]] = {
+_ARITHMETIC: dict[str, Callable[..., Term]] = {
     "add": add,
     "subtract": lambda x, y: add(x, negate(y)),
     "multiply": multiply,
-    "divide": lambda x, y: multiply(x, power(y, -1)),
+    "divide": terms.divide,
     "negative": negate,
     "reciprocal": lambda x: power(x, -1),
     "square": lambda x: power(x, 2),
     "sqrt": lambda x: power(x, Fraction(1, 2)),
-    "keep": multiply,
+    "power": lambda x, y: power(x, y.value) if y.kind == "Number" else Term("power", [x, y]),
     "astype": lambda x: x,
+    "broadcast_to": lambda x: x,
 }
-_VIEWS = ("reshape", "index")
 _ON_TRUTHS = {
     "invert": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or",
     "keep": "logical_and", "multiply": "logical_and", "add": "logical_or",
 }  # fmt: skip
-_ON_REALS = ("matmul", "einsum", "concatenate", "stack")
-_EXACT_ON_INTEGERS = ("add", "subtract", "multiply", "negative")
+
+
+def value_of(x: Any) -> Any:
+    return x.value if type(x) is Step else x
 
 
 def is_real(x: Any) -> bool:
-    return bool(np.result_type(x.value if type(x) is Step else x).kind == "f")
+    return bool(np.result_type(value_of(x)).kind == "f")
 
 
-def library_kind(step: Step) -> str:
-    """The kind of term for a step. A user's op may bear any name, so its name says nothing."""
-    assert step.op is not None
-    return step.op.name if home_of(step.op) else "call"
+def _cross_entropy(p: Term, y: Term, *logits: Term) -> Term:
+    def surprise(p: Term, y: Term) -> Term:
+        return multiply(y, Term("log", [p]))
 
-
-class Translator:
-    """Writes the steps of a forward pass as they were typed, in terms of the named ones."""
-
-    def __init__(self, names: dict[Step, Term], holds_m: Callable[[Step], Term | None]) -> None:
-        self.terms = dict(names)
-        self._holds_m = holds_m
-        self._kinds: dict[Any, str] = {None: ""}
-
-    def kind(self, step: Step) -> str:
-        if step.op not in self._kinds:
-            self._kinds[step.op] = library_kind(step)
-        return self._kinds[step.op]
-
-    def term(self, step: Step) -> Term:
-        """The name of `step`, or its expression if it has none."""
-        if step not in self.terms:
-            self._prepare(step)
-            self.terms[step] = self._finished(step, self._translate(step))
-        return self.terms[step]
-
-    def definition(self, step: Step) -> Term:
-        """The expression of `step`, whether or not it has a name."""
-        self._prepare(step)
-        return self._translate(step)
-
-    def _finished(self, step: Step, term: Term) -> Term:
-        return term
-
-    def _prepare(self, root: Step) -> None:
-        """Translates what `root` is made of, innermost first and without recursion."""
-        stack = [(root, iter(self._parts(root)))]
-        while stack:
-            step, parts = stack[-1]
-            part = next((x for x in parts if type(x) is Step and x not in self.terms), None)
-            if part is not None:
-                stack.append((part, iter(self._parts(part))))
-            elif stack.pop() and stack:
-                self.terms[step] = self._finished(step, self._translate(step))
-
-    def _parts(self, step: Step) -> list[Any]:
-        """A step's inputs. A long sum is taken whole, to be put in normal form only once."""
-        if self.kind(step) != "add" or not is_real(step):
-            return list(step.inputs)
-        parts, pending, expanded = [], list(reversed(step.inputs)), Counter[Step]()
-        while pending:
-            x = pending.pop()
-            inner = type(x) is Step and x not in self.terms and self.kind(x) == "add"
-            if inner and is_real(x) and self._is_only_an_addend(x) and not expanded[x]:
-                expanded[x] += 1
-                pending += reversed(x.inputs)
-            else:
-                parts.append(x)
-        return parts
-
-    def _is_only_an_addend(self, step: Step) -> bool:
-        return True
-
-    def operand(self, x: Any) -> Term:
-        """An operand as it is, at its full shape."""
-        if type(x) is not Step:
-            return terms.constant(x.item() if isinstance(x, np.generic) else x)
-        term, shape = self.term(x), x.value.shape
-        if is_real(x) or term.shape == shape:
-            return full(term, shape)
-        return Term("broadcast_to", [term], shape)
-
-    def real(self, x: Any) -> Term:
-        """An operand of arithmetic."""
-        if type(x) is not Step:
-            return _number(x)
-        term = self.term(x)
-        if term.kind == "constant" and not term.shape:
-            return _number(term.value)
-        if is_real(x) or term.kind in ("one_hot", "number"):
-            return thin(term)
-        if term.kind != "name" and self.kind(x) == "copy":
-            return self.real(x.inputs[0])
-        moved = term.kind == "transpose" or (term.kind in _VIEWS and x.value.dtype != bool)
-        if moved and term.kind == self.kind(x):
-            return term.with_args([self._real_operand(x.inputs[0]), *term.args[1:]])
-        if term.kind in _EXACT_ON_INTEGERS and x.op is not None and x.value.dtype != bool:
-            values = [np.asarray(getattr(y, "value", y), float) for y in x.inputs]
-            if term.kind == self.kind(x) and np.array_equal(x.op.forward(*values), x.value):
-                return ARITHMETIC[term.kind](*map(self.real, x.inputs))
-        return terms.real(term, x.value.dtype.kind)
-
-    def _real_operand(self, x: Any) -> Term:
-        return full(self.real(x), np.shape(getattr(x, "value", x)))
-
-    def _translate(self, step: Step) -> Term:
-        kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
-        if step.op is None:
-            return _written_out(step)
-        unmoved = kind == "transpose" and step.settings["axes"] == tuple(range(len(shape)))
-        if kind in ("copy", "in_range") or unmoved:
-            return self.term(inputs[0]) if type(inputs[0]) is Step else self.operand(inputs[0])
-        if is_real(step):
-            if (arithmetic := self._arithmetic(step, kind)) is not None:
-                return arithmetic
-            if kind == "linear":
-                x, weight = map(self._real_operand, inputs[:2])
-                transposed = Term("transpose", [weight], weight.shape[::-1], None, {"axes": (1, 0)})
-                product = Term("matmul", [x, transposed], x.shape[:-1] + weight.shape[:1])
-                return add(product, *(self.real(b) for b in inputs[2:]))
-            if kind == "broadcast_to":
-                return self.real(inputs[0])
-            if kind == "where":
-                args = [self.operand(inputs[0]), *map(self.real, inputs[1:])]
-                return Term(kind, args, terms.joint_shape(args))
-            if step.op.elementwise and kind not in ("call", "keep"):
-                args = [self.real(x) for x in inputs]
-                return Term(kind, args, terms.joint_shape(args), step.op)
-        on_reals = kind in _ON_REALS and is_real(step)
-        args = [self._real_operand(x) if on_reals else self.operand(x) for x in inputs]
-        if step.value.dtype == bool and kind in _ON_TRUTHS:
-            return Term(_ON_TRUTHS[kind], args, shape)
-        if kind == "reshape":
-            return Term(kind, args, shape)
-        return Term(kind, args, shape, step.op, step.settings)
-
-    def _arithmetic(self, step: Step, kind: str) -> Term | None:
-        if kind == "add":
-            return add(*map(self.real, self._parts(step)))
-        if kind in ("multiply", "divide") and (scale := self._holds_m(step)) is not None:
-            return multiply(scale, *(self.real(x) for x in step.inputs if type(x) is Step))
-        if kind == "keep" and is_real(step.inputs[1]):
-            return None
-        if kind in ARITHMETIC:
-            return ARITHMETIC[kind](*map(self.real, step.inputs))
-        if kind == "power":
-            base, exponent = map(self.real, step.inputs)
-            if exponent.kind == "number":
-                return power(base, exponent.value)
-        if kind in ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid"):
-            p = getattr(step.inputs[0], "value", step.inputs[0])
-            if np.all((p > 0) & (p < 1)):  # the formula would take the logarithm of a rounded 0
-                return _binary_cross_entropy(*map(self.real, step.inputs))
-        return None
-
-
-def _number(x: Any) -> Term:
-    return number(float(x) if is_real(x) else int(x))
+    return negate(add(surprise(p, y), surprise(add(ONE, negate(p)), add(ONE, negate(y)))))
 
 
 def _written_out(step: Step) -> Term:
@@ -206,3 +55,125 @@ def _written_out(step: Step) -> Term:
     if array.size and (array == (first := array.flat[0])).all():
         return number(float(first)) if is_real(step) else terms.constant(first.item())
     return terms.constant(array)
+
+
+class Translator:
+    """Writes steps in terms of the ones that have `names`.
+
+    over_m  k / m, if the number that a step multiplies by stands for that
+    """
+
+    def __init__(
+        self, recording: Recording, names: dict[Step, Term], over_m: Callable[[Step], Term | None]
+    ) -> None:
+        self.terms = dict(names)
+        self._over_m, self._library = over_m, library_ops()
+        steps = *recording.steps, *recording.program.rule_of
+        self._uses = Counter(x for step in steps for x in operands(step))
+
+    def kind(self, x: Any) -> str:
+        """The kind of term for a step. A user's op may bear any name, so its name says nothing."""
+        if type(x) is not Step or x.op is None:
+            return ""
+        return x.op.name if x.op in self._library else "Call"
+
+    def term(self, step: Step) -> Term:
+        """The name of `step`, or its expression if it has none."""
+        if step not in self.terms:
+            for x in in_order([step], self._untranslated):
+                self.terms[x] = self._finished(x, self._translate(x))
+        return self.terms[step]
+
+    def definition(self, step: Step) -> Term:
+        """The expression of `step`, whether or not it has a name."""
+        return self._translate(step)
+
+    def _finished(self, step: Step, term: Term) -> Term:
+        return term
+
+    def _untranslated(self, step: Step) -> list[Step]:
+        return [x for x in self._parts(step) if type(x) is Step and x not in self.terms]
+
+    def _parts(self, step: Step) -> list[Any]:
+        """A step's inputs. A long sum is taken whole, to be put in normal form only once."""
+        parts, pending = [], list(reversed(step.inputs))
+        while pending:
+            x = pending.pop()
+            nested = self.kind(step) == self.kind(x) == "add" and is_real(x)
+            if nested and x not in self.terms and self._uses[x] == 1:
+                pending += reversed(x.inputs)
+            else:
+                parts.append(x)
+        return parts
+
+    def operand(self, x: Any) -> Term:
+        """An operand as it is, at its full shape."""
+        if type(x) is not Step:
+            return terms.constant(x.item() if isinstance(x, np.generic) else x)
+        term, shape = self.term(x), x.value.shape
+        if is_real(x) or term.shape == shape:
+            return terms.full(term, shape)
+        return Term("broadcast_to", [term], shape)
+
+    def real(self, x: Any) -> Term:
+        """An operand of arithmetic. For integer labels Y, 1 − Y is taken apart as far as Y."""
+        term = self.term(x) if type(x) is Step else self.operand(x)
+        if term.kind == "Constant" and not term.shape:
+            return number(float(term.value) if is_real(term.value) else int(term.value))
+        if is_real(x) or term.kind in ("one_hot", "Number"):
+            return thin(term)
+        kind = self.kind(x) if term.kind == self.kind(x) else ""
+        if self.kind(x) == "copy" and term.kind != "Name":
+            return self.real(x.inputs[0])
+        if kind in ("transpose", "reshape", "index"):
+            return term.with_args([self._real_operand(x.inputs[0]), *term.args[1:]])
+        if kind in ("add", "subtract", "multiply", "negative"):
+            floats = tuple(np.asarray(value_of(y), float) for y in x.inputs)
+            if np.array_equal(x.op.forward(*floats), x.value):  # or else it wrapped round
+                return _ARITHMETIC[kind](*map(self.real, x.inputs))
+        return Term("Real", [term])
+
+    def _real_operand(self, x: Any) -> Term:
+        return terms.full(self.real(x), np.shape(value_of(x)))
+
+    def _translate(self, step: Step) -> Term:
+        kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
+        if step.op is None:
+            return _written_out(step)
+        if kind in ("copy", "in_range") or (kind == "transpose" and len(shape) < 2):
+            return thin(self.operand(inputs[0]))
+        if is_real(step) and step.op.elementwise and kind != "Call":
+            return self._elementwise(step, kind)
+        if is_real(step) and kind in _ARITHMETIC:
+            return self.real(inputs[0])
+        if kind == "linear" and is_real(step):
+            x, weight = map(self._real_operand, inputs[:2])
+            weight = Term("transpose", [weight], weight.shape[::-1], None, {"axes": (1, 0)})
+            return add(Term("matmul", [x, weight], shape), *map(self.real, inputs[2:]))
+        on_reals = kind in ("matmul", "einsum", "concatenate", "stack") and is_real(step)
+        args = list(map(self._real_operand if on_reals else self.operand, inputs))
+        if step.value.dtype == bool and (kind in _ON_TRUTHS or kind.startswith("logical_")):
+            return identities.folded(Term(_ON_TRUTHS.get(kind, kind), args, shape))
+        return Term(kind, args, shape, step.op, None if kind == "reshape" else step.settings)
+
+    def _elementwise(self, step: Step, kind: str) -> Term:
+        inputs = step.inputs
+        if kind == "where":
+            return Term(kind, [self.operand(inputs[0]), *map(self.real, inputs[1:])])
+        if kind == "keep" and not is_real(inputs[1]):
+            mask = thin(self.operand(inputs[1]))
+            known = mask.kind == "Constant" and not mask.shape
+            factor = number(int(bool(mask.value))) if known else Term("Mask", [mask])
+            return multiply(self.real(inputs[0]), factor)
+        if (scale := self._over_m(step)) is not None:
+            return multiply(scale, *map(self.real, operands(step)))
+        args = [self.real(x) for x in self._parts(step)]
+        if kind in _ARITHMETIC:
+            return _ARITHMETIC[kind](*args)
+        if kind in ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid"):
+            p = value_of(inputs[0])
+            if np.all((p > 0) & (p < 1)):  # or the formula would take the logarithm of a rounded 0
+                return _cross_entropy(*args)
+        for i, rule in enumerate(step.op.rules if step.op else ()):
+            args[i] = args[i] if rule else self.operand(inputs[i])  # such as a number of decimals
+        return Term(kind, args, None, step.op, step.settings)

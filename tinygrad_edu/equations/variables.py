@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import islice
+from itertools import count, islice
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -34,51 +34,41 @@ class Variable(NamedTuple):
     frame: int
 
 
-def _members(value: Any, path: str) -> Iterator[tuple[Any, str, Any]]:
-    """The key, path and value of each thing inside `value`."""
-    if issubclass(type(value), dict | list | tuple) and not hasattr(type(value), "_fields"):
-        if len(value) <= _LONGEST:
-            for key, item in list(value.items() if isinstance(value, dict) else enumerate(value)):
-                if type(key) in (str, int):
-                    yield key, f"{path}[{key!r}]", item
-    elif not issubclass(type(value), type | FunctionType | ModuleType):
-        attributes = {}
-        with suppress(AttributeError):  # getattr could run the object's own code
-            attributes = object.__getattribute__(value, "__dict__")
-        if issubclass(type(value), tuple):
-            attributes = value._asdict()
-        for key, item in list(attributes.items()):
-            if isinstance(key, str) and not key.startswith("_"):
-                yield key, f"{path}.{key}", item
+def _members(outer: Variable) -> Iterator[Variable]:
+    # Going by type(), and around getattr, runs none of the object's own code.
+    value, kind = outer.value, type(outer.value)
+    if issubclass(kind, dict | list | tuple) and len(value) <= _LONGEST:
+        pairs = zip(getattr(kind, "_fields", count()), value, strict=False)
+        for key, item in list(value.items() if issubclass(kind, dict) else pairs):
+            path, among = f"{outer.path}[{key!r}]", outer.among or id(value)
+            if type(key) is str:
+                yield Variable(key, path, item, None, outer.frame)
+            elif type(key) is int:
+                yield Variable(f"{outer.name}[{key}]", path, item, among, outer.frame)
+    elif not issubclass(kind, type | FunctionType | ModuleType):
+        with suppress(AttributeError):
+            for key, item in list(object.__getattribute__(value, "__dict__").items()):
+                if type(key) is str and not key.startswith("_"):
+                    yield Variable(key, f"{outer.path}.{key}", item, None, outer.frame)
 
 
 def _search(found: Variable, depth: int, seen: set[int]) -> Iterator[Variable]:
-    value = found.value
-    if issubclass(type(value), Tensor | np.ndarray | Module):
+    if issubclass(type(found.value), Tensor | np.ndarray | Module):
         yield found
-    elif depth < _DEPTH and id(value) not in seen and len(seen) < _MOST:
-        seen.add(id(value))
-        for key, path, item in _members(value, found.path):
-            if isinstance(key, str):
-                inner = Variable(key, path, item, None, found.frame)
-            else:
-                inner = Variable(
-                    f"{found.name}[{key}]", path, item, found.among or id(value), found.frame
-                )
-            if type(item) not in (int, float, str):
-                yield from _search(inner, depth + 1, seen)
+    elif depth < _DEPTH and id(found.value) not in seen and len(seen) < _MOST:
+        seen.add(id(found.value))
+        for member in _members(found):
+            if type(member.value) not in (int, float, str):
+                yield from _search(member, depth + 1, seen)
 
 
-def callers_variables() -> list[Variable]:
+def callers_variables() -> Iterator[Variable]:
     """Locals from the innermost call outwards and then globals, each in order of definition."""
     frames = list(islice(user_frames(), _FRAMES))
     spaces = [frame.f_locals for frame in frames] + [frame.f_globals for frame in frames]
     seen: set[int] = set()
-    return [
-        variable
-        for distance, space in enumerate({id(space): space for space in spaces}.values())
-        for name, value in list(space.items())
-        # IPython keeps every result in _, _7 and Out, and pytest its temporaries in @py_assert.
-        if str(name).isidentifier() and not name.startswith("_") and name != "Out"
-        for variable in _search(Variable(name, name, value, None, distance), 0, seen)
-    ]
+    for distance, space in enumerate({id(space): space for space in spaces}.values()):
+        for name, value in list(space.items()):
+            # IPython keeps every result in _, _7 and Out, and pytest its temporaries in @py_assert.
+            if str(name).isidentifier() and not name.startswith("_") and name != "Out":
+                yield from _search(Variable(name, name, value, None, distance), 0, seen)
