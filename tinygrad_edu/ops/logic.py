@@ -1,6 +1,6 @@
 """Comparisons, logic and selection."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +30,7 @@ isnan = _constant(np.isnan)
 isinf = _constant(np.isinf)
 isfinite = _constant(np.isfinite)
 
-_BITS: dict[int, Callable[..., Array]] = {2: np.int16, 4: np.int32, 8: np.int64}
+_BITS: dict[int, Any] = {2: np.int16, 4: np.int32, 8: np.int64}
 
 
 def _is_large(x: Array, mask: Array) -> bool:
