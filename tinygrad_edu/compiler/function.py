@@ -3,46 +3,46 @@
 from __future__ import annotations
 
 import functools
-import sys
+import pkgutil
 import threading
 import types
 from collections.abc import Callable
-from typing import Any, Generic, ParamSpec, TypeVar
+from contextlib import suppress
+from typing import Any, Generic, ParamSpec, TypeVar, cast
 
 from tinygrad_edu.callers import warn
-from tinygrad_edu.compiler.errors import JitError, refusal
+from tinygrad_edu.compiler.errors import Refusal
 from tinygrad_edu.compiler.native.link import Executable
 from tinygrad_edu.compiler.script import Miss
+from tinygrad_edu.compiler.tracing.commit import BUSY, NOT_FINITE, STOPPED, turns
 from tinygrad_edu.compiler.tracing.guard import History
-from tinygrad_edu.compiler.tracing.simplify import Program
-from tinygrad_edu.compiler.tracing.trace import Replay, trace
+from tinygrad_edu.compiler.tracing.trace import Call, Replay, Trace
 from tinygrad_edu.graph import mode
-from tinygrad_edu.tensor import Tensor
-from tinygrad_edu.trees import leaves
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 MAX_TRACES = 32
-FREE_TRACES = 12  # after these, one more is allowed for each CALLS_PER_TRACE calls
+FREE_TRACES = 16  # after these, one more is allowed for each CALLS_PER_TRACE calls
 CALLS_PER_TRACE = 200
-
-# A trace puts stand-ins into shared objects, where no other trace must find them.
-_tracing = threading.RLock()
 
 
 class _Entry:
-    """One trace. It is compiled when first run, unless that has been asked for sooner."""
+    """One trace. Its program is compiled when it is first needed."""
 
-    def __init__(self, replay: Replay, program: Program) -> None:
-        self.replay, self.program = replay, program
-        self.run: Callable[..., Any] = lambda *inputs: self.executable.run(*inputs)
+    def __init__(self, trace: Trace) -> None:
+        self.replay, self.program = trace.replay, trace.program
+        self.run: Callable[..., Any] | None = None
+        self._executable: Executable | None = None
 
-    @functools.cached_property
-    def executable(self) -> Executable:
-        executable = Executable(self.program)
-        self.run = executable.run
-        return executable
+    def compiled(self) -> Executable:
+        if self._executable is None:
+            self._executable = Executable(self.program)
+            self.run = self._executable.run
+        return self._executable
+
+    def compile_and_run(self, *inputs: Any) -> Any:
+        return self.compiled().run(*inputs)
 
 
 class Jitted(Generic[P, R]):
@@ -51,6 +51,11 @@ class Jitted(Generic[P, R]):
     traces  how many times the function has been traced
     """
 
+    __slots__ = (
+        "__dict__", "__weakref__", "_calls", "_entries", "_function", "_history", "_lock",
+        "_refused", "_reported", "_running", "traces",
+    )  # fmt: skip
+
     def __init__(self, function: Callable[P, R]) -> None:
         if not callable(function):
             raise TypeError(f"tg.jit needs a function, not a {type(function).__name__}.")
@@ -58,6 +63,7 @@ class Jitted(Generic[P, R]):
         self.traces = 0
         self._function = function
         self._entries: list[_Entry] = []  # the one used last comes first
+        self._refused: list[Replay] = []  # guards that pass for calls which cannot be compiled
         self._history = History()
         self._lock = threading.RLock()
         self._calls = 0
@@ -68,75 +74,123 @@ class Jitted(Generic[P, R]):
         if strict or observer is not None:  # someone else has to see each op
             return self._function(*args, **kwargs)
         with self._lock:
-            if self._running:  # a custom op has called back, while the buffers are in use
+            if self._running:  # it has called itself, and the buffers may be in use
                 return self._function(*args, **kwargs)
-            self._running = True
-            self._calls += 1
             try:
-                cause = None
-                for entry in self._entries:
-                    result: R = entry.replay(args, kwargs, recording, entry.run)
+                self._running = True
+                self._calls += 1
+                cause: Any = None
+                if self._entries:
+                    entry = self._entries[0]
+                    run = entry.run or entry.compile_and_run
+                    result: R = entry.replay(args, kwargs, recording, run)
                     if type(result) is not Miss:
-                        if cause is not None:
-                            self._entries.remove(entry)
-                            self._entries.insert(0, entry)
                         return result
-                    cause = cause or result
-                return self._miss(args, kwargs, recording, cause)
+                    cause = result
+                return cast(R, self._search(Call(self._function, args, kwargs, recording), cause))
             finally:
                 self._running = False
 
-    def _miss(self, args: Any, kwargs: Any, recording: bool, cause: str | None) -> R:
-        if any(isinstance(x, Tensor) and x._is_live and not x.is_leaf for x in leaves([args, kwargs])):
-            return self._function(*args, **kwargs)  # as under tg.grad: the graph must go on
+    def _search(self, call: Call, cause: Miss | None) -> Any:
+        """Serves a call for which the latest trace does not hold."""
+        untried = self._entries[1:]
+        if cause is BUSY:
+            with turns.lock:
+                untried = self._entries
+        for entry in untried:
+            if cause is NOT_FINITE:
+                break
+            result = entry.replay(*call.given, entry.run or entry.compile_and_run)
+            if type(result) is not Miss:
+                self._put_first(entry)
+                return result
+            cause = result if result is NOT_FINITE else cause
+        # The plain function says where a NaN began.
+        if cause is NOT_FINITE or call.extends_a_graph() or not self._may_trace(call, cause):
+            return call.plain()
+        return self._trace(call)
+
+    def _put_first(self, entry: _Entry) -> None:
+        self._entries = [entry, *(x for x in self._entries if x is not entry)][:MAX_TRACES]
+
+    def _may_trace(self, call: Call, cause: Miss | None) -> bool:
+        if any(guard(*call.given) is None for guard in self._refused):
+            return False
         if self.traces < FREE_TRACES + self._calls // CALLS_PER_TRACE:
-            try:
-                return self._trace(args, kwargs, recording)
-            except JitError:
-                if not self._reported:  # by now the caller counts on the plain function
-                    raise
-        elif not self._reported:
+            return True
+        if cause is not None and not self._reported:
             self._reported = True
             warn(
-                f"tg.jit has traced {getattr(self, '__name__', 'this function')} {self.traces} "
-                f"times, and would again now because {cause}. Calls that fit no trace will mostly "
-                "run as plain Python. Keep what changes out of the function, or in a Tensor."
+                f"tg.jit has traced {self._name} {self.traces} times, and would again now because "
+                f"{cause}. Calls that fit no trace will mostly run as plain Python. Keep what "
+                "changes out of the function, or in a Tensor."
             )
-        return self._function(*args, **kwargs)
+        return False
 
-    def _trace(self, args: Any, kwargs: Any, recording: bool) -> R:
-        self.traces += self._reported  # so that a failure, too, is not tried at every call
-        with _tracing:
-            replay, program, outputs, settled = trace(
-                self._function, args, kwargs, recording, self._history
-            )
-        self.traces += not self._reported
-        entry = _Entry(replay, program)
-        if settled and self.traces <= FREE_TRACES // 2:
-            entry.executable  # noqa: B018 - the first call pays, and not the second
-        result: R = replay(args, kwargs, recording, lambda *inputs: outputs)
+    def _trace(self, call: Call) -> Any:
+        trace = Trace(call, self._history)
+        if (refusal := trace.run()) is not None:
+            return self._decline(call, trace, refusal)
+        self.traces += 1
+        result = trace.replay(*call.given, trace.results)
         if type(result) is Miss:
-            raise refusal(f"during the call, {result}", "Keep that in a variable or an attribute.")
-        self._entries = [entry, *self._entries[: MAX_TRACES - 1]]
+            return call.plain()
+        self._put_first(_Entry(trace))
+        if self.traces == 1 and not trace.runs_custom_code:
+            self._prepare_next(call)
         return result
+
+    def _prepare_next(self, call: Call) -> None:
+        """Compiles what the second call will need, so that only the first is slow.
+
+        A first step leaves gradients and counters as it did not find them, so the second may need
+        another trace. That changes nothing, as a trace is always undone.
+        """
+        if self._entries[0].replay(*call.given, lambda *inputs: None) is not STOPPED:
+            self.traces += 1
+            trace = Trace(call, self._history)
+            if trace.run() is not None:
+                return
+            self._put_first(_Entry(trace))
+        self._entries[0].compiled()
+
+    def _decline(self, call: Call, trace: Trace, refusal: Refusal) -> Any:
+        """Leaves this call, and those like it, to the plain function."""
+        if trace.raised:  # the function's own error, or a stand-in's? The plain function will tell
+            with trace.undone_on_error():
+                result = call.plain()
+        self.traces += 1
+        if refusal.remedy:
+            text = f"tg.jit runs {self._name} as plain Python, because {refusal.problem}."
+            warn(f"{text} {refusal.remedy}", refusal.line)
+            self._refused = [*trace.guard_so_far(), *self._refused][:MAX_TRACES]
+        return result if trace.raised else call.plain()
+
+    @property
+    def _name(self) -> str:
+        return getattr(self, "__name__", type(self._function).__name__)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
         """As for a function if it is one's decorator, and otherwise without its traces."""
-        module = sys.modules.get(self.__module__)
-        name = getattr(self, "__qualname__", "")
-        return name if getattr(module, name, None) is self else (Jitted, (self._function,))
+        with suppress(AttributeError, ImportError, ValueError):
+            name = vars(self).get("__qualname__", "")
+            if pkgutil.resolve_name(f"{self.__module__}:{name}") is self:
+                return name
+        return Jitted, (self._function,)
 
     def _latest(self) -> Executable:
         if not self._entries:
-            raise RuntimeError("There is no program until the function has been called.")
-        return self._entries[0].executable
+            raise RuntimeError(
+                f"{self._name} has no program: it has not been called, or ran as plain Python."
+            )
+        return self._entries[0].compiled()
 
     @property
     def program(self) -> str:
-        """The ops of the latest call, and the kernels that they were fused into."""
+        """The ops of the latest trace, and the kernels that they were fused into."""
         return self._latest().listing()
 
     def llvm(self) -> str:
@@ -147,6 +201,7 @@ class Jitted(Generic[P, R]):
 def jit(function: Callable[P, R]) -> Jitted[P, R]:
     """Compiles `function`, with any backward pass and update in it, to native code.
 
-    The result gives what `function` gives, or raises a JitError that names the cause.
+    The result gives what `function` gives. A call that cannot be compiled runs as plain Python,
+    with a warning that names the cause.
     """
     return Jitted(function)

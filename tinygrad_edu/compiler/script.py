@@ -15,7 +15,7 @@ class Script:
         self.lines: list[str] = []
         self.constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
-        self._written: dict[str, str] = {}
+        self._required: set[str] = set()
 
     def constant(self, value: Any) -> str:
         """The name under which the function sees this very object."""
@@ -37,25 +37,23 @@ class Script:
         self.lines.append(f"{name} = {expression}")
         return name
 
-    def shared(self, expression: str) -> str:
-        """As `let`, for an expression that need be computed only once."""
-        if expression not in self._written:
-            self._written[expression] = self.let(expression)
-        return self._written[expression]
-
     def require(self, condition: str, cause: str) -> None:
         """Makes the function give up unless `condition` holds."""
-        if condition not in self._written:
-            self._written[condition] = "True"
+        if condition not in self._required:
+            self._required.add(condition)
             self.lines.append(f"if not ({condition}): return {self.constant(Miss(cause))}")
 
     def attempt(self, cause: str) -> None:
         """Makes the function give up if any of the lines so far raises."""
-        body = [f"    {line}" for line in self.lines or ["pass"]]
-        self.lines = ["try:", *body, f"except Exception: return {self.constant(Miss(cause))}"]
+        gone = f"except Exception: return {self.constant(Miss(cause))}"
+        self.lines = ["try:", *indented(self.lines), gone]
 
     def function(self, parameters: str) -> Callable[..., Any]:
-        source = "\n    ".join([f"def generated({parameters}):", *self.lines])
+        source = "\n".join([f"def generated({parameters}):", *indented(self.lines)])
         exec(compile(source, "<tg.jit>", "exec"), self.constants)
         function: Callable[..., Any] = self.constants.pop("generated")
         return function
+
+
+def indented(lines: list[str]) -> list[str]:
+    return [f"    {line}" for line in lines or ["pass"]]

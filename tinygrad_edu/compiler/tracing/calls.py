@@ -8,123 +8,166 @@ import dis
 import functools
 import sys
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
-from tinygrad_edu import creation
-from tinygrad_edu.compiler.errors import refusal
-from tinygrad_edu.compiler.tracing.variables import Reflection, Variables
+from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.compiler.tracing.randomness import Generators
+from tinygrad_edu.compiler.tracing.variables import EVERYTHING, Variables
+from tinygrad_edu.tensor import apply
 
 _OUTSIDE_WORLD = {
     "time", "posix", "nt", "io", "_io", "_socket", "_queue", "_sqlite3", "_random", "select",
 }  # fmt: skip
 _OUTSIDE_CALLS = {
     "print", "input", "breakpoint", "globals", "start_new_thread", "start_joinable_thread",
-    "datetime.now", "datetime.utcnow", "date.today", "datetime.today",
+    "datetime.now", "datetime.utcnow", "date.today", "datetime.today", "ContextVar.set",
 }  # fmt: skip
+_HARMLESS_CALLS = {"fspath", "getpid"}
+_DONE_ONCE = {
+    "manual_seed": "sets the seed",
+    "set_rng_state": "sets the seed",
+    "CustomOp.__init__": "makes a custom op",
+}
 _REFLECTION = {
-    "getattr", "setattr", "hasattr", "delattr", "vars", "__dict__", "attrgetter", "methodcaller",
-    "__getattribute__", "__reduce_ex__", "format",
+    "getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter", "methodcaller",
+    "__getattribute__", "__reduce_ex__",
 }  # fmt: skip
 
-# What these do is no part of the function's result, or is done afresh at each call.
+# What these do is no part of the function's result.
 _NOT_FOLLOWED = {
     "importlib._bootstrap", "_frozen_importlib", "warnings", "_py_warnings",
     "tinygrad_edu.anomalies", "tinygrad_edu.callers", "tinygrad_edu.compiler.tracing.capture",
 }  # fmt: skip
-_CUSTOM_CODE = ("CustomOp._run_forward", "CustomOp._run_backward")
+
+
+class Names(NamedTuple):
+    """The names in a piece of code. Those of attributes start with a dot."""
+
+    variables: dict[str, bool]  # globals, and whether each is only ever called
+    attributes: list[str]
+    stored: list[str]
+    imported: list[str]
+    reflects: bool
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[list[str], list[str]]:
-    """The globals that `code` names, and what could be the names of attributes."""
-    variables, attributes = {}, {x: None for x in code.co_consts if isinstance(x, str)}
+def _names_in(code: types.CodeType) -> Names:
+    names = Names({}, [], [], [], not _REFLECTION.isdisjoint(code.co_names))
     for instruction in dis.get_instructions(code):
-        if instruction.opcode in dis.hasname:
-            is_global = instruction.opname.endswith(("_GLOBAL", "_NAME"))
-            (variables if is_global else attributes)[instruction.argval] = None
-    return list(variables), list(attributes)
+        action, name = instruction.opname, instruction.argval
+        if action == "MATCH_CLASS":
+            names = names._replace(reflects=True)
+        elif action == "IMPORT_NAME":
+            names.imported.append(name)
+        elif action.endswith(("_GLOBAL", "_NAME")):
+            is_call = action == "LOAD_GLOBAL" and bool((instruction.arg or 0) & 1)
+            names.variables[name] = is_call and names.variables.get(name, True)
+        elif instruction.opcode in dis.hasname:
+            names.attributes.append(name := f".{name}")
+        if action in ("STORE_GLOBAL", "STORE_DEREF", "STORE_ATTR"):
+            names.stored.append(name)
+    return names
 
 
 class Calls:
-    """The profile function. It calls `around_custom(True)` as a custom op starts, then False."""
+    """The profile function, and what it has seen."""
 
-    def __init__(self, variables: Variables, around_custom: Callable[[bool], None]) -> None:
-        self.variables, self.around_custom = variables, around_custom
-        self.error: Exception | None = None  # kept, since the function may catch it
+    def __init__(self, variables: Variables, generators: Generators) -> None:
+        self.variables, self.generators = variables, generators
+        self.op_raised = False
+        self.custom_reads: set[str] = set()  # the names in the code of custom ops
+        self.custom_writes: set[str] = set()
         self._seen: dict[int, types.CodeType] = {}
         self._skipped: types.FrameType | None = None
 
-    def __call__(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        try:
-            if self._skipped is not None:
-                if frame is self._skipped and event == "return":
-                    self._skipped = None
-                    if frame.f_code.co_qualname in _CUSTOM_CODE:
-                        self.around_custom(False)
-            elif event == "call":
-                if id(frame.f_code) not in self._seen:
-                    self._enter(frame)
-            elif event == "c_call" and frame.f_globals.get("__name__", "")[:12] != "tinygrad_edu":
-                _check_builtin(argument)
-        except Exception as error:
-            self.error = error
-            raise
+    def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
+        code = frame.f_code
+        if event == "return":
+            if code is apply.__code__:
+                self.op_raised |= argument is None
+            if frame is self._skipped:
+                self._skipped = None
+                if code is apply.__code__:
+                    self.generators.allow_changes()
+        elif self._skipped is not None:
+            if event == "call" and self._skipped.f_code is apply.__code__:
+                self._enter_custom(frame)
+        elif event == "call":
+            if id(code) not in self._seen:
+                self._enter(frame)
+            if code is apply.__code__ and frame.f_locals["op"].impure:
+                # It will run at every call, so it may draw numbers, print or do as it likes.
+                self.generators.check_unchanged()
+                self._skipped = frame
+        elif event == "c_call" and _package(frame) != "tinygrad_edu":
+            _check_builtin(argument, frame)
 
     def _enter(self, frame: types.FrameType) -> None:
-        code, module = frame.f_code, frame.f_globals.get("__name__", "")
-        if module in _NOT_FOLLOWED or code.co_qualname in _CUSTOM_CODE:
+        code, package = frame.f_code, _package(frame)
+        if frame.f_globals.get("__name__") in _NOT_FOLLOWED:
             self._skipped = frame
-            if module not in _NOT_FOLLOWED:
-                self.around_custom(True)
             return
-        if code is creation.manual_seed.__code__:
-            raise refusal("it calls manual_seed", "Set the seed before the call.")
         self._seen[id(code)] = code
-        package = module.partition(".")[0]
         self.variables.mention([id(code)])
-        if package == "numpy" or module.startswith("tinygrad_edu.compiler"):
-            return
         if package == "tinygrad_edu":
-            reflects = "vars" in code.co_names or "__dict__" in code.co_names
-            self.variables.mention([*code.co_names, *[Reflection.LIBRARY] * reflects])
-            return
-        variables, attributes = _names_in(code)
-        is_users = package not in sys.stdlib_module_names or _is_shadowing(frame)
-        if is_users:
-            self.variables.watch_globals(frame.f_globals, variables)
-        if (is_users or package in ("copy", "dataclasses")) and _REFLECTION & {*code.co_names}:
-            attributes = [*attributes, Reflection.USER]  # type: ignore[list-item]
-        self.variables.mention(attributes)
+            self._enter_library(frame)
+        elif package != "numpy":
+            names, is_users = _names_in(code), _is_users(frame)
+            if is_users:
+                self.variables.watch_globals(frame.f_globals, names.variables)
+                self.variables.watch_imports(frame.f_globals, names.imported)
+            # hasattr(x, "bias") names an attribute too.
+            texts = [f".{x}" for x in code.co_consts if isinstance(x, str)]
+            reflects = names.reflects and (is_users or package in ("copy", "dataclasses"))
+            self.variables.mention([*names.attributes, *texts, *[EVERYTHING] * reflects])
+
+    def _enter_library(self, frame: types.FrameType) -> None:
+        code = frame.f_code
+        if code.co_qualname in _DONE_ONCE:
+            refuse(f"it {_DONE_ONCE[code.co_qualname]}", "Do that before the call.")
+        if not frame.f_globals["__name__"].startswith("tinygrad_edu.compiler"):
+            self.variables.mention(f"tg.{name}" for name in code.co_names)
+
+    def _enter_custom(self, frame: types.FrameType) -> None:
+        if _package(frame) not in ("tinygrad_edu", "numpy") and _is_users(frame):
+            names, free = _names_in(frame.f_code), frame.f_code.co_freevars
+            self.custom_reads.update(names.variables, names.attributes, free)
+            self.custom_writes.update(set(names.stored) - set(frame.f_code.co_cellvars))
 
     @contextmanager
     def following(self) -> Iterator[None]:
         profiler: Any = sys.getprofile()
-        sys.setprofile(self)
         try:
+            sys.setprofile(self._notice)
             yield
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
+            self._skipped = None
             if profiler is not None and not callable(profiler):  # cProfile's
                 profiler.enable()
 
 
-def _is_shadowing(frame: types.FrameType) -> bool:
-    """Whether a module that bears a standard module's name, such as `code`, is the user's."""
-    return not frame.f_code.co_filename.startswith(("<frozen", sys.base_prefix))
+def _package(frame: types.FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
-def _check_builtin(function: Any) -> None:
-    owner = getattr(function, "__self__", None)
+def _is_users(frame: types.FrameType) -> bool:
+    """Whether the code is not Python's own. A user's module may bear a name such as `code`."""
+    is_standard = frame.f_code.co_filename.startswith(("<frozen", sys.base_prefix))
+    return not (is_standard and _package(frame) in sys.stdlib_module_names)
+
+
+def _check_builtin(function: Any, frame: types.FrameType) -> None:
+    name, owner = function.__qualname__, getattr(function, "__self__", None)
     homes = {function.__module__, *(base.__module__ for base in type(owner).__mro__)}
-    if function.__qualname__ in _OUTSIDE_CALLS or (
-        homes & _OUTSIDE_WORLD and function.__name__ != "fspath"
-    ):
-        random = "_random" in homes or function.__name__ == "urandom"
-        raise refusal(
-            f"it calls {function.__qualname__}(), which would run only once",
-            "Draw with tg.rand or tg.randn, or pass the random numbers in."
-            if random
-            else "Do that outside the function, with what it returns or is given.",
+    if name in _HARMLESS_CALLS or (name == "ContextVar.set" and _package(frame) == "numpy"):
+        return
+    if "_random" in homes or name == "urandom":
+        refuse(
+            "it draws from Python's `random`, or makes a generator with no seed",
+            "Draw with tg.rand, or from a NumPy generator made before the call.",
         )
+    if name in _OUTSIDE_CALLS or homes & _OUTSIDE_WORLD:
+        refuse(f"it calls {name}()", "Do that outside, with what the function returns.")

@@ -2,21 +2,20 @@
 
 import weakref
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
-from tinygrad_edu import creation
-from tinygrad_edu.compiler.tracing import kinds
-from tinygrad_edu.compiler.errors import JitError, refusal
+from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain
 from tinygrad_edu.compiler.tracing.guard import Guard
-from tinygrad_edu.compiler.tracing.numbers import Number, pinned
+from tinygrad_edu.compiler.tracing.numbers import Computed, Given, Number, pinned, value_of
 from tinygrad_edu.compiler.tracing.state import TensorState, role_of
-from tinygrad_edu.graph import Node, mode, switched
+from tinygrad_edu.graph import Node, Observer, mode, switched
 from tinygrad_edu.op import Array, Op, Settings
-from tinygrad_edu.ops import indexing, shape
+from tinygrad_edu.ops import indexing, recurrent
 from tinygrad_edu.program import Step, distinct
-from tinygrad_edu.tensor import Tensor, apply, wrap
+from tinygrad_edu.tensor import Tensor, wrap
 
 
 def _expect(x: Array, truth: bool) -> Array:
@@ -26,31 +25,28 @@ def _expect(x: Array, truth: bool) -> Array:
 
 
 expect = Op("expect", _expect, None, doc="Stops the program unless `bool(x)` is as in the trace.")
-_WRITTEN_IN_OPS = ("rnn", "gru", "lstm")  # their forwards can be captured step by step
-_delivered = Op("detach", lambda x: x, None, view=True)
+_WRITTEN_IN_OPS = (recurrent.rnn, recurrent.gru, recurrent.lstm)  # captured step by step
 
 
-class Capture:
-    """The observer. A step with no op is one of the `inputs`, or else a constant."""
+class Capture(Observer):
+    """The observer. A step with no op is one of the `inputs`, or else a constant.
+
+    health     a sum that is finite if every cost and gradient is
+    strangers  the Tensors that the guard has not seen. Most are the function's own
+    """
 
     def __init__(self, guard: Guard) -> None:
         self.guard = guard
         self.steps: list[Step] = []
-        self.inputs: dict[Step, TensorState | Number] = {}
-        self.plain: set[Step] = set()  # would be arrays, not Tensors, in the plain function
-        self.strangers: list[tuple[weakref.ref[Tensor], Array]] = []  # Tensors never visited
-        self.error: JitError | None = None  # kept, since the function may catch it
-        self.runs_custom_code = False
+        self.inputs: dict[Step, TensorState | Given] = {}
+        self.health: Array = None
+        self.strangers: list[weakref.ref[Tensor]] = []
+        self.branches = self.runs_custom_code = False
         self._by_value: dict[Any, Step] = {}
         self._pinned: set[Step] = set()
+        self._read_only: set[Step] = set()
+        self.views: dict[Step, tuple[Tensor, Array]] = {}  # of an array, with its value at the time
         self._first_serial = Node(np.False_).serial
-        self._random_state = creation.generator().bit_generator.state
-        self._draws: list[Step] = []
-        guard.watch_generator(np.random.rand.__self__, "np.random")  # type: ignore[attr-defined]
-
-    def refuse(self, problem: str, remedy: str) -> NoReturn:
-        self.error = self.error or refusal(problem, remedy)
-        raise self.error
 
     def _add(self, step: Step, key: Any = None) -> Step:
         self.steps.append(step)
@@ -63,92 +59,149 @@ class Capture:
             step = self._add(Step(value))
             if (state := self.guard.tensors.get(id(value))) is not None:
                 self.inputs[step] = state
-                if state.array is not None:
-                    self.plain.add(step)
+        return step
+
+    def used(self, tensor: Tensor) -> Step:
+        """The step behind a Tensor that the function uses."""
+        step = self.step_of(tensor._value)
+        if id(tensor) not in self.guard.states:
+            self.strangers.append(weakref.ref(tensor))
+        if type(tensor) is PlainArray and step in self.views:
+            viewed, value = self.views[step]
+            if viewed._value is not value:
+                refuse("it writes to an array and then uses a view of it", "Take a .copy().")
         return step
 
     def is_constant(self, step: Any) -> bool:
         return type(step) is not Step or (step.op is None and step not in self.inputs)
 
-    def is_plain(self, x: Any) -> bool:
-        """Whether the plain function would have an array or a number where this one has `x`."""
-        if not isinstance(x, Tensor):
-            return True
-        if (state := self.guard.states.get(id(x))) is not None:
-            return state.array is not None
-        return type(x) is Tensor and not x.requires_grad and self.step_of(x._value) in self.plain
-
-    def _operand(self, x: Any, value: Array) -> Any:
-        if type(x) is Number:
-            if x.name not in self._by_value:
-                self.inputs[self._add(Step(value), x.name)] = x
-            return self._by_value[x.name]
-        if not isinstance(x, Tensor):  # an array made by the function, which may yet change it
-            return self._add(Step(value.copy("K"))) if isinstance(value, np.ndarray) else x
-        step, node = self.step_of(value), x._node
-        if node is not None and node.serial < self._first_serial and mode.get().recording:
-            if role_of(node) == "live":
-                self.refuse(
-                    "it uses a tensor whose graph was recorded before the call",
-                    "Compute that tensor inside the function, or .detach() it.",
-                )
-        if self.is_constant(step):
-            self.strangers.append((weakref.ref(x), value))
-        return step
+    # What the core tells its observer
 
     def saw(
         self, op: Op, operands: Sequence[Any], values: list[Array], settings: Settings, out: Array
     ) -> Array:
         if mode.get().strict:
-            self.refuse("it turns detect_anomaly on", "Put the `with` block around the call.")
-        inputs = tuple(map(self._operand, operands, values))
-        if op.name in _WRITTEN_IN_OPS and not op.impure:
+            refuse("it turns detect_anomaly on", "Take that out once you have found the NaN.")
+        inputs = tuple(self._operand(op, x, i, values) for i, x in enumerate(operands))
+        if op in _WRITTEN_IN_OPS:
             with switched(recording=False):
                 return op.forward(*[wrap(x.value) for x in inputs], **settings)._value
         for i, x in enumerate(operands):
-            if type(x) is Number:
+            if isinstance(x, Number):
                 values[i] = x  # the node saves these for the rules
-        if op is indexing.gather:
-            for mask in inputs[1:]:
-                if type(mask) is Step and mask.value.dtype == np.bool_:
-                    self._pin(
-                        mask,
-                        "it indexes with a boolean mask, so a shape depends on values",
-                        "Use tg.where(mask, x, 0), and mask.sum() for the count.",
-                    )
+        for mask in inputs[1:] if op is indexing.gather else ():
+            if type(mask) is Step and np.result_type(mask.value) == np.bool_:
+                self._pin(
+                    mask,
+                    "it indexes with a boolean mask, so a shape depends on values",
+                    "Use tg.where(mask, x, 0), and mask.sum() for the count.",
+                )
         if not op.impure and all(map(self.is_constant, inputs)):
-            step = Step(distinct(out))
-        else:
-            fixed = {key: x if key == "cache" else pinned(x) for key, x in settings.items()}
-            step = Step(distinct(out), op, inputs, fixed)
-        if op.impure and "cache" not in settings:
-            self._draws.append(step)
-        elif op is not shape.detach and not op.impure and all(map(self.is_plain, operands)):
-            self.plain.add(step)
-        return self._add(step).value
-
-    def deliver(self, tensor: Tensor, given: Sequence[Any]) -> Tensor:
-        """A result of `tg.grad` or its kin, which are arrays if they were given only arrays."""
-        result = apply(_delivered, (tensor,))
-        result._base = None
-        self.plain.discard(step := self.step_of(result._value))
-        if all(map(self.is_plain, given)):
-            self.plain.add(step)
-        return result
+            return self._add(Step(distinct(out))).value
+        self.runs_custom_code |= "cache" in settings
+        fixed = {key: x if key == "cache" else self._setting(x) for key, x in settings.items()}
+        return self._add(Step(distinct(out), op, inputs, fixed)).value
 
     def read(self, tensor: Tensor, how: str) -> None:
-        step = self.step_of(tensor._value)
+        step = self.used(tensor)
         if self.is_constant(step):
-            self.strangers.append((weakref.ref(tensor), step.value))
-        elif how == "bool()" and not self.runs_custom_code:  # which could not be run again
+            return
+        if how == "bool()" and not self.runs_custom_code:  # which could not be run again
+            self.branches = True
             self._add(Step(np.array(True), expect, (step,), {"truth": bool(step.value)}))
         else:
+            how = "NumPy code that tg has no op for" if how == ".numpy()" else how
             self._pin(
                 step,
-                f"it takes values out of a tensor or an array argument, through {how}",
-                "Return the tensor and read it after the call. Inside, use tg's functions, and "
-                "tg.where in place of `if`.",
+                f"it takes values out of a tensor or an array, through {how}",
+                "Return the tensor and read it after the call. Inside, use tg's functions.",
             )
+
+    def stand_in(self, tensor: Tensor, how: str) -> Any:
+        if how == ".numpy()" and type(tensor) is not PlainArray:
+            array = as_plain(tensor.detach())
+            self._read_only.add(self.step_of(array._value))
+            return array
+        kind = tensor.dtype.kind
+        if how == ".numpy()" or self.is_constant(self.used(tensor)) or tensor.dtype == np.uint64:
+            return None
+        if kind == "b":
+            return bool(tensor)
+        number = tensor.detach().reshape(()).astype(np.float64 if kind == "f" else np.int64)
+        return Computed(number._value.item(), number)
+
+    def deliver(self, tensor: Tensor, given: Sequence[Any]) -> Tensor:
+        if any(isinstance(x, Tensor) and type(x) is not PlainArray for x in given):
+            return tensor
+        return as_plain(tensor.detach())
+
+    def must_be_finite(self, arrays: Sequence[Array]) -> None:
+        for array in arrays:
+            if not np.isfinite(array).all():
+                refuse("its cost or a gradient is not finite")
+            total = wrap(array).sum()
+            self.health = total if self.health is None else self.health + total
+
+    # What a PlainArray asks
+
+    def note_view(self, view: Tensor, source: Tensor) -> None:
+        first = self.views.get(self.step_of(source._value), (source, source._value))
+        self.views[self.step_of(view._value)] = first
+
+    def is_read_only(self, array: Tensor) -> bool:
+        return self.step_of(array._value) in self._read_only
+
+    def is_scalar(self, array: Tensor) -> bool:
+        return not (array.ndim or id(array) in self.guard.states or self.is_read_only(array))
+
+    def moving_window(self, array: Tensor, where: Any) -> Any:
+        """`X[i:i + 32]`, for an outside array and a changing `i`, as one more input."""
+        state = self.guard.states.get(id(array))
+        if state is None or array._value is not state.shown:
+            return None
+        return self.guard.window(state, where if type(where) is tuple else (where,))
+
+    # Operands and settings
+
+    def _operand(self, op: Op, x: Any, position: int, values: list[Array]) -> Any:
+        value = values[position]
+        if isinstance(x, Number):
+            return self._number(x, values)
+        if not isinstance(x, Tensor):  # an array made by the function, which may yet change it
+            return self._add(Step(value.copy("K"))) if isinstance(value, np.ndarray) else x
+        node = x._node
+        is_older = node is not None and node.serial < self._first_serial
+        if is_older and role_of(node) == "live" and op.differentiable and mode.get().recording:
+            refuse(
+                "it uses a tensor whose graph was recorded before the call",
+                "Compute that tensor inside the function, or .detach() it.",
+            )
+        return self.used(x)
+
+    def _number(self, x: Number, values: list[Array]) -> Any:
+        """A Python number takes the dtype of the arrays that it meets."""
+        dtype = np.result_type(*map(value_of, values))
+        if dtype.kind in "iu" and dtype != np.int64:  # NumPy checks that it fits
+            return x.pinned()
+        if type(x) is Given:
+            if x.name not in self._by_value:
+                self.inputs[self._add(Step(x.value), x.name)] = x
+            return self._by_value[x.name]
+        assert type(x) is Computed
+        tensor = x.tensor if isinstance(x.value, np.generic) else x.tensor.astype(dtype)
+        return self.used(tensor)
+
+    def _setting(self, x: Any) -> Any:
+        """A setting is kept for good, so the guard must hold for that very object."""
+        if id(x) in self.guard.names and not isinstance(x, tuple):
+            self.guard.require_same(x)
+        if type(x) in (list, tuple):
+            return type(x)(map(self._setting, x))
+        if type(x) is dict:
+            return {key: self._setting(item) for key, item in x.items()}
+        if isinstance(x, Tensor):
+            refuse("it gives an op an array as a setting", "Pass it by position, and on its own.")
+        return pinned(x)
 
     def _pin(self, step: Step, problem: str, remedy: str) -> None:
         """Makes the trace hold only while `step` has this value, unless that cannot last."""
@@ -159,35 +212,11 @@ class Capture:
             self._pinned.add(step)
             found += step.inputs
             source = self.inputs.get(step)
-            if type(source) is Number:
+            if type(source) is Given:
                 source.pinned()
             elif isinstance(source, TensorState):
                 if source.is_new_each_call or source.role != "constant":
-                    self.refuse(problem, remedy)
+                    refuse(problem, remedy)
                 self.guard.pin_array(source.value, source.source, source.path)
             elif step.op is not None and step.op.impure:
-                self.refuse(problem, remedy)
-
-    def check_randomness(self) -> None:
-        """Refuses if anything but the captured ops has drawn random numbers since the last check."""
-        remedy = "Draw with tg.rand, tg.randn or tg.randint, or pass the random numbers in."
-        for generator, (path, state) in self.guard.generators.items():
-            if generator is not creation.generator() and kinds.state_of(generator) != state:
-                self.refuse(f"it draws from {path}, and those numbers would never change", remedy)
-        bits = creation.generator().bit_generator
-        reached, bits.state = bits.state, self._random_state
-        for step in self._draws:
-            assert step.op is not None
-            step.op.forward(**step.settings)
-        if bits.state != reached:
-            self.refuse("it shuffles data or initialises a layer", "Do that before the call.")
-
-    def around_custom(self, starting: bool) -> None:
-        """A custom op runs at every call, so it may draw from whatever it likes."""
-        if starting:
-            self.runs_custom_code = True
-            self.check_randomness()
-        else:
-            self._random_state, self._draws = creation.generator().bit_generator.state, []
-            for generator, (path, _) in self.guard.generators.items():
-                self.guard.watch_generator(generator, path)
+                refuse(problem, remedy)

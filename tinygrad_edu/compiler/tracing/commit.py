@@ -1,175 +1,244 @@
-"""The end of the generated function: it builds the result, and redoes the function's effects."""
+"""Stage 3, commit: write the lines that build the result, and redo the function's effects."""
 
-from collections import OrderedDict, defaultdict, deque
-from typing import Any, NoReturn
+import math
+import threading
+import weakref
+from collections import Counter, OrderedDict, defaultdict, deque
+from typing import Any
 
 import numpy as np
 
+from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.compiler.script import Miss, indented
 from tinygrad_edu.compiler.tracing import kinds
+from tinygrad_edu.compiler.tracing.arrays import PlainArray
 from tinygrad_edu.compiler.tracing.capture import Capture
-from tinygrad_edu.compiler.tracing.numbers import Number
-from tinygrad_edu.compiler.tracing.state import TensorState, entries, put_attribute, refill, role_of
+from tinygrad_edu.compiler.tracing.numbers import Computed, Given
+from tinygrad_edu.compiler.tracing.randomness import set_state, state_of
+from tinygrad_edu.compiler.tracing.state import (
+    TensorState,
+    entries,
+    jitted,
+    put_attribute,
+    refill,
+    role_of,
+)
 from tinygrad_edu.graph import Node
-from tinygrad_edu.op import Array, Op
+from tinygrad_edu.op import Array
 from tinygrad_edu.program import Step
 from tinygrad_edu.tensor import Tensor, wrap
 
-
-def _no_rule(*args: Any, **settings: Any) -> NoReturn:
-    raise RuntimeError(
-        "This tensor came out of a jitted function, which keeps no graph. Call backward() inside "
-        "that function, or write tg.jit(tg.grad(f)). If you want no gradient, use .detach()."
-    )
+STOPPED = Miss("a branch on a tensor's value went the other way, or an op refused its input")
+NOT_FINITE = Miss("a cost or a gradient is not finite")
+BUSY = Miss("another thread was tracing")
 
 
-_jitted = Op("jit", np.copy, joint=_no_rule)
+class Turns:
+    """Traces take turns, as each shows stand-ins and its own changes in objects that may be shared.
+
+    `count` is odd during one. A call that has overlapped one stores nothing, and is made again.
+    """
+
+    def __init__(self) -> None:
+        self.lock, self.count = threading.RLock(), 0
+
+
+turns = Turns()
 
 
 def _give_role(tensor: Tensor, role: str, name: str | None) -> None:
     """Gives `tensor` a node like the one that it has after the plain function."""
     if role in ("constant", "leaf"):
-        tensor._new_leaf(role == "leaf").name = name
+        node = Node(tensor._value, role == "leaf")
     else:
-        saved = () if role == "live" else None
-        tensor._move_to(Node(tensor._value, True, _jitted, (), saved)).name = name
+        node = Node(tensor._value, True, jitted, (), None if role == "released" else ())
+    node.name, node.owner, tensor._node = name, weakref.ref(tensor), node
 
 
 class Commit:
-    """Writes those lines. They call the program's `outputs` o0, o1 and so on."""
+    """Finds what the function returned and changed. It calls the program's `outputs` o0, o1..."""
 
     def __init__(self, capture: Capture, result: Any) -> None:
         self.capture, self.guard, self.script = capture, capture.guard, capture.guard.script
-        self.outputs: dict[Step, str] = {}
+        self.outputs: list[Step] = []
         self.touched: list[TensorState] = []
-        self.lines: list[str] = []
-        self.settled = True  # whether the next call may well find the state that this one found
+        self._writable: list[int] = []  # the outputs that become the user's own arrays
+        self._names: dict[Step, str] = {}
         self._built: dict[int, tuple[Any, str]] = {}
+        self._building: list[str] = []
+        self._stores: list[str] = []
 
-        stores: list[str] = []
         for state in list(self.guard.states.values()):
-            stores += self._redo_tensor(state)
+            self._redo_array(state) if state.array is not None else self._redo_tensor(state)
         for place in self.guard.variables.places:
-            redone = list(place.redo(self.build))
-            if redone and place.is_unsettled:
-                self.settled = False
-            stores += redone
-        returned = self.build(result)
-        self.lines += [*stores, f"return {returned}"]
-
-    def forget(self) -> None:
-        """Lets go of the objects that the trace made."""
+            self._stores += place.redo(self.build)
+        for name, log in self.guard.logs.items():
+            added = self._let(log.added, self._list(log.added))
+            # Emptied, so that it does no harm to run the stores twice.
+            self._stores += [f"log = {name}; log += {added}; {added} = ()"]
+        self._result = self.build(result)
+        self._health = None if capture.health is None else self._array(capture.health._value)
         self._built.clear()
 
-    def _let(self, x: Any, expression: str) -> str:
-        self._built[id(x)] = x, (name := f"b{len(self.lines)}")
-        self.lines.append(f"{name} = {expression}")
-        return name
+    def write(self, inputs: list[str], outputs: list[Step]) -> None:
+        """Ends the script. `outputs` are those of the simplified program, which may repeat."""
+        script = self.script
+        rewind = ""
+        for generator in map(script.constant, self.guard.generators.drawn_from()):
+            state = script.let(script.call(state_of, generator))
+            rewind += f"{script.call(set_state, generator, state)}; "
 
-    def _array(self, value: Array, writable: bool = False) -> str:
-        """The array of a Tensor. One that the user can write to is shared with nothing."""
-        capture = self.capture
-        step = capture.step_of(value)
-        source = capture.inputs.get(step)
-        if isinstance(source, TensorState):
-            self.touched.append(source)
-            name, shared = source.source, writable or source.array is not None
-        elif capture.is_constant(step):
-            name, shared = self.script.constant(step.value), writable
-        else:
-            name = self.outputs.setdefault(step, f"o{len(self.outputs)}")
-            shared = writable
-        # Taken before any store, which could change what the expression gives.
-        expression = self.script.call(np.array, name) if shared else name
-        return expression if expression.isidentifier() else self._let(object(), expression)
+        def give_up(condition: str, cause: Miss) -> str:
+            return f"if {condition}: {rewind}return {script.constant(cause)}"
 
-    def _redo_tensor(self, state: TensorState) -> list[str]:
+        count, uses = f"{script.constant(turns)}.count", Counter(outputs)
+        script.lines.insert(0, f"turn = {count} & -2")
+        script.lines += [
+            f"outputs = run({', '.join(inputs)})",
+            give_up("outputs is None", STOPPED),
+            f"[{', '.join(f'o{i}' for i in range(len(outputs)))}] = outputs",
+            *(f"o{i} = o{i}.copy('K')" for i in self._writable if uses[outputs[i]] > 1),
+        ]
+        if self._health:
+            finite = script.call(math.isfinite, self._health)
+            script.lines.append(give_up(f"not {finite}", NOT_FINITE))
+        # Ctrl-C must not leave half of the parameters updated.
+        stores = indented(self._stores)
+        script.lines += [*self._building, give_up(f"{count} != turn", BUSY), "try:", *stores]
+        script.lines += ["except BaseException:", *stores, "    raise", f"return {self._result}"]
+
+    # Stores
+
+    def _redo_tensor(self, state: TensorState) -> None:
         tensor, name, stores = state.tensor, state.name, []
-        if tensor._value is not state.shown:
-            new = self._array(tensor._value)
-            stores += [f"{name}._update({new})" if state.array is None else f"{name}[...] = {new}"]
-        if state.array is not None:
-            if stores:
-                self._check_writable(state)
-            return stores
         node, role = tensor._node, role_of(tensor._node)
         if node is not None and node.hooks and node.hooks is not state.hooks:
-            self.capture.refuse(f"it adds a hook to {state.path}", "Add it before the call.")
+            refuse(f"it adds a hook to {state.path}", "Add it before the call.")
+        if tensor._value is not state.shown:
+            new = self._array(tensor._value)
+            is_parameter = role == state.role == "leaf" and node is state.node
+            stores += [f"{name}._value = {new}" if is_parameter else f"{name}._update({new})"]
         is_new_result = node is not state.node and role in ("live", "released")
         if role != state.role or tensor.name != state.label or is_new_result:
             stores.append(self._role(name, tensor))
-        if tensor._grad is not state.grad or (stores and tensor.shape != state.value.shape):
-            stores.append(f"{name}._grad = {self._tensor_or_none(tensor._grad)}")
+        if tensor._grad is not state.grad:
+            stores.append(f"{name}._grad = {self.build(tensor._grad)}")
         self.touched += [state] * bool(stores)
-        return stores
+        self._stores += stores
 
-    def _check_writable(self, state: TensorState) -> None:
-        """The stand-ins for two views of one array would not see each other's writes."""
-        self.script.require(f"{state.name}.flags.writeable", f"{state.path} is read-only")
+    def _redo_array(self, state: TensorState) -> None:
+        if state.tensor._value is state.shown:
+            return
         if not state.array.flags.writeable:
-            raise ValueError(f"{state.path} is read-only, and the function writes to it.")
+            raise ValueError(f"{state.path} is read-only.")
+        self.script.require(f"{state.name}.flags.writeable", f"{state.path} is read-only")
+        # The stand-ins for two views of one array would not see each other's writes.
         for other in self.guard.states.values():
             if other.array is not None and other is not state:
                 problem = f"it writes to {state.path}, which overlaps {other.path}"
                 if np.may_share_memory(state.array, other.array):
-                    self.capture.refuse(problem, "Give it a .copy().")
+                    refuse(problem, "Give it a .copy(), or use a Tensor.")
                 overlap = self.script.call(np.may_share_memory, state.name, other.name)
                 self.script.require(f"not {overlap}", problem)
+        self._stores.append(f"{state.name}[...] = {self._array(state.tensor._value)}")
 
     def _role(self, name: str, tensor: Tensor) -> str:
         role, label = f"'{role_of(tensor._node)}'", self.script.constant(tensor.name)
         return self.script.call(_give_role, name, role, label)
 
-    def _tensor_or_none(self, tensor: Tensor | None) -> str:
-        if tensor is None or id(tensor) in self.guard.states or id(tensor) in self._built:
-            return self.build(tensor)
-        name = self._let(tensor, self.script.call(wrap, self._array(tensor._value)))
-        if type(tensor) is not Tensor and hasattr(tensor, "__dict__"):
-            self.capture.refuse(f"it creates a {type(tensor).__name__}", "Do that before the call.")
-        if tensor.requires_grad or tensor.name is not None:
-            self.lines.append(self._role(name, tensor))
-        for slot in "_grad", "_logits":
-            if (inner := getattr(tensor, slot)) is not None:
-                self.lines.append(f"{name}.{slot} = {self._tensor_or_none(inner)}")
+    # New objects
+
+    def _let(self, x: Any, expression: str) -> str:
+        self._built[id(x)] = x, (name := f"b{len(self._building)}")
+        self._building.append(f"{name} = {expression}")
         return name
+
+    def _array(self, value: Array, writable: bool = False) -> str:
+        """The array of a Tensor. One that the user can write to is shared with nothing."""
+        step = self.capture.step_of(value)
+        source = self.capture.inputs.get(step)
+        if isinstance(source, TensorState):
+            self.touched.append(source)
+            name, copied = source.source, writable or source.array is not None
+        elif self.capture.is_constant(step):
+            name, copied = self.script.constant(step.value), writable
+        elif writable:
+            self._writable.append(len(self.outputs))
+            return self._output(step)
+        else:
+            return self._names.get(step) or self._names.setdefault(step, self._output(step))
+        # Taken before any store, which could change what the expression gives.
+        expression = self.script.call(np.array, name) if copied else name
+        return expression if expression.isidentifier() else self._let(object(), expression)
+
+    def _output(self, step: Step) -> str:
+        self.outputs.append(step)
+        return f"o{len(self.outputs) - 1}"
 
     def build(self, x: Any) -> str:
         """The expression that gives, at each call, what `x` is in this one."""
         script, kind = self.script, type(x)
-        if kind is Number:
+        if kind is Given:
             return str(x.name)
         if id(x) in self.guard.names:
             self.touched += [self.guard.states[id(x)]] if id(x) in self.guard.states else []
             return self.guard.names[id(x)]
         if id(x) in self._built:
             return self._built[id(x)][1]
+        if kind is Computed:
+            convert = "[()]" if isinstance(x.value, np.generic) else ".item()"
+            return self._let(x, self._array(x.tensor._value) + convert)
         if kinds.is_value(x) or kinds.is_fixture(x) or isinstance(x, type):
             return script.constant(x)
         if isinstance(x, Tensor):
-            if not self.capture.is_plain(x):
-                return self._tensor_or_none(x)
-            array = self._array(x._value, writable=x.ndim > 0)
-            return self._let(x, array if x.ndim else f"{array}[()]")
+            return self._plain_array(x) if kind is PlainArray else self._tensor(x)
         if kind is np.ndarray and not x.dtype.hasobject:
             return self._let(x, script.call(np.array, script.constant(x.copy("K"))))
+        return self._collection(x)
+
+    def _plain_array(self, x: Tensor) -> str:
+        self.capture.used(x)
+        if self.capture.is_read_only(x):
+            return self._let(x, f"{self.script.call(wrap, self._array(x._value))}.numpy()")
+        return self._let(
+            x, self._array(x._value, True) if x.ndim else f"{self._array(x._value)}[()]"
+        )
+
+    def _tensor(self, tensor: Tensor) -> str:
+        self.capture.used(tensor)
+        if hasattr(tensor, "__dict__"):
+            refuse(f"it creates a {type(tensor).__name__}", "Do that before the call.")
+        name = self._let(tensor, self.script.call(wrap, self._array(tensor._value)))
+        if tensor.requires_grad or tensor.name is not None:
+            self._building.append(self._role(name, tensor))
+        for slot in "_grad", "_logits":
+            if (inner := getattr(tensor, slot)) is not None:
+                line = f"{name}.{slot} = {self.build(inner)}"
+                self._building.append(line)
+        return name
+
+    def _collection(self, x: Any) -> str:
+        script, kind = self.script, type(x)
         if isinstance(x, tuple):
             items = "(" + "".join(f"{self.build(item)}, " for item in x) + ")"
             named = script.call(tuple.__new__, script.constant(kind), items)
             return self._let(x, items if kind is tuple else named)
-        if kind in (list, dict, set, deque, OrderedDict, defaultdict):
+        if kind in (list, dict, set, deque, OrderedDict, defaultdict, Counter):
             refill(empty := x.copy(), [])
             name = self._let(x, f"{script.constant(empty)}.copy()")
-            self.lines.append(script.call(refill, name, self.build_all(entries(x))))
+            line = script.call(refill, name, self._list(entries(x)))
+            self._building.append(line)
             return name
-        if kinds.has_attributes(x):
-            name = self._let(x, script.call(kinds.blank_instance, script.constant(kind)))
-            for key, value in kinds.attributes_of(x).items():
-                at, built = script.constant(key), self.build(value)
-                self.lines.append(script.call(put_attribute, name, at, built))
-            return name
-        self.capture.refuse(
-            f"it returns or keeps a new {kind.__name__}, which it cannot make again",
-            "Use Tensors, arrays and numbers, in lists, tuples, dicts or plain objects.",
-        )
+        if not kinds.has_attributes(x) or kind.__module__.startswith("tinygrad_edu.compiler"):
+            refuse(
+                f"it returns or keeps a new {kind.__name__}, which it cannot make again",
+                "Use Tensors, arrays and numbers, in lists, tuples, dicts or plain objects.",
+            )
+        name = self._let(x, script.call(kinds.blank_instance, script.constant(kind)))
+        for key, value in kinds.attributes_of(x).items():
+            line = script.call(put_attribute, name, script.constant(key), self.build(value))
+            self._building.append(line)
+        return name
 
-    def build_all(self, items: list[Any]) -> str:
+    def _list(self, items: list[Any]) -> str:
         return f"[{', '.join(map(self.build, items))}]"

@@ -10,26 +10,30 @@ or something seen to change), an object of the same make.
 import functools
 import operator
 import types
-import weakref
 from collections import deque
-from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.compiler.tracing import kinds
-from tinygrad_edu.compiler.errors import refusal
-from tinygrad_edu.compiler.tracing.numbers import Number, same
+from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.script import Script
+from tinygrad_edu.compiler.tracing import kinds
+from tinygrad_edu.compiler.tracing.arrays import as_plain, observer
+from tinygrad_edu.compiler.tracing.numbers import Given, Number, pinned, same, value_of
+from tinygrad_edu.compiler.tracing.randomness import Generators
+from tinygrad_edu.compiler.tracing.stand_ins import Draws, Log, following
 from tinygrad_edu.compiler.tracing.state import Contents, TensorState, entries, role_of
-from tinygrad_edu.compiler.tracing.variables import Reflection, Variables
+from tinygrad_edu.compiler.tracing.variables import EVERYTHING, Variables
 from tinygrad_edu.program import distinct
 from tinygrad_edu.tensor import Tensor, wrap
 
 MAX_CHECKS = 100_000
 
 _CONTAINERS = (dict, list, deque, set, bytearray)
-_MADE_PER_CALL = (Tensor, np.ndarray, tuple, types.FunctionType, types.MethodType, *_CONTAINERS)
+_METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
+_FUNCTIONS = (types.FunctionType, functools.partial, *_METHODS)
+_MADE_PER_CALL = (Tensor, np.ndarray, tuple, *_FUNCTIONS, *_CONTAINERS)
+_CACHED = type(functools.cache(len))
 _USUALLY_CHANGING = (".lr", "['lr']", "['step']")  # live from the start, which saves a trace
 
 
@@ -40,6 +44,7 @@ class History:
         self.earlier: dict[str, Any] = {}
         self.latest: dict[str, Any] = {}
         self.changing: set[str] = set()
+        self.appended_to: set[str] = set()
 
     def begin(self) -> None:
         self.earlier, self.latest = self.latest, {}
@@ -56,51 +61,59 @@ class Guard:
 
     def __init__(self, script: Script, history: History) -> None:
         self.script, self.history = script, history
-        self.variables = Variables(script, self.visit)
+        self.variables, self.generators = Variables(script, self.visit), Generators()
         self.tensors: dict[int, TensorState] = {}  # by the id of the array shown to the function
         self.states: dict[int, TensorState] = {}  # the same, by the id of the Tensor
-        self.generators: dict[Any, tuple[str, str]] = {}
+        self.logs: dict[str, Log] = {}
         self.names: dict[int, str] = {}  # the variable for each object, and for its stand-in
         self._shown: dict[int, tuple[Any, Any]] = {}
         self._loose: list[str] = []
         self._fixed: set[int] = set()
+        watch = functools.partial(self.visit, np.random, script.constant(np.random), "np.random")
+        self.variables.once_mentioned([".random"], watch)
 
     def visit(self, value: Any, source: str, path: str, loose: bool = False) -> Any:
-        """Guards `value`, which the expression `source` gives. Returns what to show in its place."""
-        script = self.script
-        if len(script.lines) > MAX_CHECKS:
-            raise refusal(
+        """Guards `value`, which `source` gives. Returns what to show the function in its place."""
+        if len(self.script.lines) > MAX_CHECKS:
+            refuse(
                 f"it can see too many objects (over {MAX_CHECKS:,} checks), among them {path}",
                 "Pass it only the data that one call needs.",
             )
         if id(value) in self._shown:
-            if source != self.names[id(value)]:
-                script.require(f"{source} is {self.names[id(value)]}", f"{path} was replaced")
+            self._require_is(source, self.names[id(value)], path)
             return self._shown[id(value)][1]
-        if type(value) is Number:
+        if isinstance(value, Number):
             return value
         if kinds.is_value(value):
             return self._value(value, source, path, loose)
         if kinds.is_fixture(value):
-            script.require(f"{source} is {script.constant(value)}", f"{path} was replaced")
-            return value
+            return self._fixture(value, source, path)
 
         loose = loose and isinstance(value, _MADE_PER_CALL)
-        loose = self.history.changes(path, id(value)) or loose
-        loose = loose and not isinstance(value, type | types.ModuleType)
-        if loose or isinstance(value, np.ndarray):
-            name, kind = script.let(source), script.constant(type(value))
-            script.require(f"type({name}) is {kind}", f"{path} changed type")
-        elif source != (name := script.constant(value)):
-            script.require(f"{source} is {name}", f"{path} was replaced")
+        if self.history.changes(path, id(value)):
+            loose = isinstance(value, _MADE_PER_CALL) or kinds.has_attributes(value)
+        by_make = loose or isinstance(value, np.ndarray)
+        if by_make:
+            name, kind = self.script.let(source), self.script.constant(type(value))
+            self.script.require(f"type({name}) is {kind}", f"{path} changed type")
+        else:
+            self._require_is(source, name := self.script.constant(value), path)
         if isinstance(value, tuple):
             return self._tuple(value, name, path, loose)
-        if loose or isinstance(value, np.ndarray):
+        if by_make:
             self._loose.append(name)
         else:
             self._fixed.add(id(value))
         self._remember(value, value, name)
         return self._remember(value, self._inside(value, name, path, loose), name)
+
+    def _require_is(self, source: str, known: str, path: str) -> None:
+        if source != known:
+            self.script.require(f"{source} is {known}", f"{path} was replaced")
+
+    def require_same(self, value: Any) -> None:
+        """Makes the trace hold only for this very object, even if it is loose."""
+        self._require_is(self.names[id(value)], self.script.constant(value), "an op's setting")
 
     def _remember(self, value: Any, shown: Any, name: str) -> Any:
         for x in value, shown:
@@ -110,10 +123,10 @@ class Guard:
     def _read_only(self, value: Any, source: str, path: str) -> None:
         """Visits something in whose place nothing else can be shown."""
         shown = self.visit(value, source, path)
-        if type(shown) is Number:
+        if type(shown) is Given:
             shown.pinned()
-        elif shown is not value:
-            raise refusal(f"it cannot follow the array in {path}", "Use a Tensor there.")
+        elif shown is not value and not kinds.is_fixture(value):
+            refuse(f"it cannot follow {path}", "Keep that in a variable, a list or a dict.")
 
     def _value(self, value: Any, source: str, path: str, loose: bool) -> Any:
         script = self.script
@@ -122,69 +135,112 @@ class Guard:
             if self.history.changes(path, value) or live:
                 name, kind = script.let(source), script.constant(type(value))
                 script.require(f"type({name}) is {kind}", f"{path} changed type")
-                return Number(value, name, path, script)
+                return Given(value, name, path, script)
         condition = f"{source} is {script.constant(value)}"
         if value is not None and type(value) is not bool:
             condition += f" or {script.call(same, source, script.constant(value))}"
         script.require(condition, f"{path} changed")
         return value
 
+    def _fixture(self, value: Any, source: str, path: str) -> Any:
+        self._require_is(source, name := self.script.constant(value), path)
+        if value is np.random.seed:
+            return self._remember(value, Draws(np.random).seed, name)
+        if isinstance(value, types.BuiltinFunctionType) and value.__module__ == "math":
+            return self._remember(value, following(value), name)
+        return value
+
     def _tuple(self, value: Any, name: str, path: str, loose: bool) -> Any:
+        if type(value) is not tuple:
+            self.variables.watch_attributes(value, name, path, loose)
         if loose:
             self.script.require(f"len({name}) == {len(value)}", f"{path} changed length")
         elif all(map(kinds.is_value, value)):
             return value
-        if hasattr(value, "_fields"):
-            self.variables.watch_attributes(value, name, path)
         shown = [self.visit(x, f"{name}[{i}]", f"{path}[{i}]", loose) for i, x in enumerate(value)]
         if all(map(operator.is_, shown, value)):
             return value
         return self._remember(rebuilt := tuple.__new__(type(value), shown), rebuilt, name)
 
     def _inside(self, value: Any, name: str, path: str, loose: bool) -> Any:
-        script = self.script
         if isinstance(value, np.ndarray):
             return self._array(value, name, path, loose)
+        if isinstance(value, _METHODS):
+            return self._method(value, name, path)
         if isinstance(value, functools.partial):
             function, args, keywords = (
                 self.visit(getattr(value, part), f"{name}.{part}", f"{path}.{part}", loose)
                 for part in ("func", "args", "keywords")
             )
             return functools.partial(function, *args, **keywords)
+        if isinstance(value, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
+            self.generators.watch(value, path)
+            return value if isinstance(value, np.random.BitGenerator) else Draws(value)
+        if type(value) is _CACHED:
+            return self._cached(value, name, path)
+        if self._is_log(value, path):
+            before = entries(value)  # in case the plain function has to be undone
+            self.variables.places.append(Contents(path, value, name, self.script, before, before))
+            self.logs[name] = Log(path)
+            return self.logs[name]
 
+        parts = kinds.parts_of(value)
         if isinstance(value, Tensor):
             self._tensor(value, name, path, loose)
         elif isinstance(value, _CONTAINERS):
             self._container(value, name, path, loose)
-        elif isinstance(value, kinds.GENERATORS):
-            self.watch_generator(value, path)
         elif isinstance(value, types.FunctionType):
             for part in ("__code__", "__globals__")[: 1 + loose]:
-                known = script.constant(getattr(value, part))
-                script.require(f"{name}.{part} is {known}", f"{path} was replaced")
+                self._require_is(f"{name}.{part}", self.script.constant(getattr(value, part)), path)
             self.variables.watch_function(value, name, loose)
-            if not vars(value):
-                return value
         elif isinstance(value, operator.attrgetter | operator.methodcaller):
-            self.variables.mention([Reflection.USER])
-        elif (parts := _parts_of(value)) is not None:
-            for spelling, part in parts.items():
-                self._read_only(part, spelling.format(name), spelling.format(path))
-            return value
-        elif kinds.hides_data(value):
-            raise refusal(
+            self.variables.mention([EVERYTHING])
+        elif kinds.hides_data(value) and not parts:
+            refuse(
                 f"it uses {path}, a {type(value).__name__}, whose contents it cannot follow",
                 "Take the values out before the call, and pass them as arrays or Tensors.",
             )
-        if loose and not isinstance(value, _MADE_PER_CALL) and not kinds.has_attributes(value):
-            script.require(f"{name} is {script.constant(value)}", f"{path} was replaced")
-        self.variables.watch_attributes(value, name, path)
+        for spelling, part in parts.items():
+            self._read_only(part, spelling.format(name), spelling.format(path))
+        self.variables.watch_attributes(value, name, path, loose)
         return value
 
+    def _method(self, method: Any, name: str, path: str) -> Any:
+        part = "__func__" if isinstance(method, types.MethodType) else "__name__"
+        self._read_only(getattr(method, part), f"{name}.{part}", path)
+        owner = self.visit(method.__self__, f"{name}.__self__", f"{path}.__self__")
+        return method if owner is method.__self__ else getattr(owner, method.__name__)
+
+    def _cached(self, function: Any, name: str, path: str) -> Any:
+        """The guard repeats each call of a `functools.cache` function, and follows the result."""
+        code = getattr(function.__wrapped__, "__code__", None)
+        self.variables.once_mentioned([id(code)], lambda: refuse(f"it fills the cache of {path}"))
+
+        def spelt(x: Any) -> str:
+            if isinstance(x, Tensor):
+                refuse(f"it gives a tensor to {path}, which is cached", "Leave the cache out.")
+            return self.names.get(id(x)) or self.script.constant(pinned(x))
+
+        def stand_in(*args: Any, **kwargs: Any) -> Any:
+            if observer() is None:
+                return function(*args, **kwargs)
+            keywords = f"**{self.script.constant(pinned(kwargs))}"
+            source = f"{name}({', '.join([*map(spelt, args), keywords])})"
+            result = function(*pinned(args), **pinned(kwargs))
+            return self.visit(result, self.script.let(source), f"{path}(…)")
+
+        return stand_in
+
+    def _is_log(self, value: Any, path: str) -> bool:
+        """Whether the function appends to this list, and finds it different each time."""
+        if type(value) not in (list, deque):
+            return False
+        end = len(value), id(value[-1]) if value else None
+        return self.history.changes(f"{path}[-1:]", end) and path in self.history.appended_to
+
     def _array(self, array: Any, name: str, path: str, is_argument: bool) -> Any:
-        """Plain NumPy cannot be observed, so a Tensor stands in for each array."""
         if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
-            raise refusal(
+            refuse(
                 f"{path} is a {type(array).__name__} of {array.dtype}",
                 "Convert it to a plain array of numbers.",
             )
@@ -196,12 +252,28 @@ class Guard:
         source = name
         if type(array) is not np.ndarray or not array.dtype.isnative:
             source = self.script.call(np.asarray, name, self.script.constant(shown.dtype))
-        state = self._follow(wrap(shown), name, self.script.let(source), path, is_argument)
-        state.array = array
-        return state.tensor
+        tensor = as_plain(wrap(shown))
+        self._follow(tensor, name, self.script.let(source), path, is_argument).array = array
+        return tensor
 
-    def watch_generator(self, generator: Any, path: str) -> None:
-        self.generators[generator] = path, kinds.state_of(generator)
+    def window(self, state: TensorState, key: tuple[Any, ...]) -> Any:
+        """The part of an outside array that ints and slices pick, if any of those is live."""
+        bounds = [[x.start, x.stop, x.step] if type(x) is slice else [x] for x in key]
+        flat = [x for part in bounds for x in part]
+        simple = all(x is None or x is ... or isinstance(x, int | np.integer) for x in flat)
+        if not simple or {type(x) for x in flat if isinstance(x, Number)} != {Given}:
+            return None
+        index = [slice(*map(value_of, x)) if len(x) == 3 else value_of(x[0]) for x in bounds]
+        try:
+            part = state.array[tuple(index)]
+        except IndexError:
+            return None
+        script = self.script
+        spelt = [[x.name if type(x) is Given else script.constant(x) for x in y] for y in bounds]
+        name = script.let(f"{state.name}[{', '.join(map(':'.join, spelt))},]")
+        if not isinstance(part, np.ndarray):
+            return self._value(part, name, f"{state.path}[…]", loose=True)
+        return self._remember(part, self._array(part, name, f"{state.path}[…]", True), name)
 
     def pin_array(self, array: Any, name: str, path: str) -> None:
         """Makes the trace hold only while `array` has these very elements."""
@@ -218,8 +290,8 @@ class Guard:
     def _follow(self, tensor: Tensor, name: str, source: str, path: str, new: bool) -> TensorState:
         # Tensors may share an array now and not later, so each is shown one of its own.
         state = TensorState(path, tensor, name, source, distinct(tensor._value), new)
-        tensor._value = state.shown
         self.tensors[id(state.shown)] = self.states[id(tensor)] = state
+        tensor._value = state.shown
         return state
 
     def _tensor(self, tensor: Tensor, name: str, path: str, loose: bool) -> None:
@@ -237,6 +309,8 @@ class Guard:
         if state.role != "leaf":
             self.history.changing.add(f"the logits of {path}")
             self._read_only(tensor._logits, f"{name}._logits", f"the logits of {path}")
+        watch_name = functools.partial(self._value, state.label, f"{name}.name", path, False)
+        self.variables.once_mentioned([".name"], watch_name)
 
         # Most steps throw the old gradient away unread, so it is checked only as far as needed.
         if (grad := tensor._grad) is None or id(grad) in self._shown:
@@ -248,62 +322,40 @@ class Guard:
 
     def _container(self, container: Any, name: str, path: str, loose: bool) -> None:
         script, before = self.script, entries(container)
-        shown = list(before)
+        contents = Contents(path, container, name, script, before, list(before))
+        self.variables.places.append(contents)
         if isinstance(container, set | bytearray) or kinds.is_table(before):
             script.require(f"{name} == {script.constant(container.copy())}", f"{path} changed")
             for x in before if isinstance(container, set) else ():
                 self._read_only(x, script.constant(x), f"an item of {path}")
-        elif isinstance(container, dict):
-            keys = list(container)
+            return
+        is_dict = isinstance(container, dict)
+        keys = list(container if is_dict else range(len(before)))
+        if is_dict:
             script.require(f"[*{name}] == {script.constant(keys)}", f"{path} changed its keys")
-            for i, key in enumerate(keys):
-                at, plain = script.constant(key), kinds.is_value(key)
-                if not plain:
-                    self._read_only(key, at, f"a key of {path}")
-                inner = f"{path}[{key!r}]" if plain else f"{path}[key {i}]"
-                shown[2 * i + 1] = self.visit(before[2 * i + 1], f"{name}[{at}]", inner, loose)
         else:
-            script.require(f"len({name}) == {len(before)}", f"{path} changed length")
-            shown = [
-                self.visit(x, f"{name}[{i}]", f"{path}[{i}]", loose) for i, x in enumerate(before)
-            ]
-        for i, (old, new) in enumerate(zip(before, shown, strict=True)):
-            if new is not old:
-                container[before[i - 1] if isinstance(container, dict) else i] = new
-        self.variables.places.append(Contents(path, container, name, script, before, shown))
+            script.require(f"len({name}) == {len(keys)}", f"{path} changed length")
+        for i, key in enumerate(keys):
+            at, position = (script.constant(key), 2 * i + 1) if is_dict else (str(i), i)
+            inner = f"{path}[{key!r}]" if kinds.is_value(key) else f"{path}[key {i}]"
+            if not kinds.is_value(key):
+                self._read_only(key, at, f"a key of {path}")
+            shown = self.visit(before[position], f"{name}[{at}]", inner, loose)
+            if shown is not before[position]:
+                container[key] = contents.shown[position] = shown
 
     def require_distinct(self, used: list[TensorState]) -> None:
         """Objects that were two in the trace must not be one at a later call."""
-        if names := list(dict.fromkeys(self._loose + [s.name for s in used if s.name[0] == "v"])):
+        variables = [state.name for state in used if state.name not in self.script.constants]
+        if names := list(dict.fromkeys(self._loose + variables)):
             ids = self.script.let("{" + ", ".join(f"id({name})" for name in names) + "}")
+            fixed = self.script.constant(self._fixed)
             self.script.require(
-                f"len({ids}) == {len(names)} and {ids}.isdisjoint({self.script.constant(self._fixed)})",
+                f"len({ids}) == {len(names)} and {ids}.isdisjoint({fixed})",
                 "one object now appears in two places",
             )
 
     def undo(self) -> None:
         """Takes the stand-ins away, and with them all that the function changed."""
-        for state in (*reversed(self.variables.places), *self.tensors.values()):
+        for state in (*reversed(self.variables.places), *self.tensors.values(), self.generators):
             state.undo()
-
-
-def _parts_of(x: Any) -> dict[str, Any] | None:
-    """What an immutable wrapper holds, by the expression that reaches it."""
-    if isinstance(x, types.MethodType):
-        return {"{}.__self__": x.__self__, "{}.__func__": x.__func__}
-    if isinstance(x, types.BuiltinMethodType | types.MethodWrapperType):
-        return {"{}.__self__": x.__self__, "{}.__name__": x.__name__}
-    if isinstance(x, property):
-        return {"{}.fget": x.fget, "{}.fset": x.fset}
-    if isinstance(x, weakref.ref):
-        return {"{}()": x()}
-    if isinstance(x, ContextVar):
-        return {"{}.get(None)": x.get(None)}
-    if isinstance(x, types.MappingProxyType | kinds.DICT_VIEWS):
-        view = "{}.items()" if isinstance(x, types.MappingProxyType) else "{}"
-        items = list(x.items() if isinstance(x, types.MappingProxyType) else x)
-        return {"len({})": len(items)} | {f"[*{view}][{i}]": x for i, x in enumerate(items)}
-    if not isinstance(x, type | types.ModuleType) and "__wrapped__" in dir(x):
-        is_wrapper = isinstance(x, staticmethod | classmethod) or kinds.is_trusted(type(x).__module__)
-        return {"{}.__wrapped__": x.__wrapped__} if is_wrapper else None
-    return None

@@ -2,7 +2,10 @@
 
 import io
 import re
+import sys
 import types
+import weakref
+from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
@@ -11,9 +14,10 @@ import numpy as np
 from tinygrad_edu.compiler.tracing.state import MISSING
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.op import Op
+from tinygrad_edu.tensor import Tensor
 
-GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator)
-DICT_VIEWS: Any = type({}.keys()) | type({}.values()) | type({}.items())
+_COMPILER = "tinygrad_edu.compiler"
+_DICT_VIEWS: Any = type({}.keys()) | type({}.values()) | type({}.items())
 
 _VALUES = (
     type(None), bool, int, float, complex, str, bytes, range, slice, type(...),
@@ -33,29 +37,40 @@ def is_trusted(module: str | None) -> bool:
     return (module or "").partition(".")[0] in ("tinygrad_edu", "numpy", "builtins", "abc")
 
 
+def is_standard(module: types.ModuleType) -> bool:
+    return module.__name__.partition(".")[0] in sys.stdlib_module_names
+
+
 def is_fixture(x: Any) -> bool:
     """Whether `x` has nothing inside to watch. A custom op's code runs at every call anyway."""
     if isinstance(x, types.ModuleType):
-        return is_trusted(x.__name__)
+        return is_trusted(x.__name__) and x is not np.random
     if isinstance(x, type):
         return is_trusted(x.__module__) or bool(x.__flags__ & _IMMUTABLE_TYPE)
     if isinstance(x, types.FunctionType):
         return not x.__closure__ and is_trusted(x.__globals__.get("__name__"))
     if isinstance(x, types.BuiltinFunctionType):
         return isinstance(x.__self__, types.ModuleType | None)
-    return isinstance(x, _FIXTURES) or (callable(x) and type(x).__module__.startswith("numpy"))
+    if isinstance(x, types.MethodType):
+        return False
+    is_numpys = type(x).__module__.startswith(("numpy", "_cython")) and callable(x)
+    return isinstance(x, _FIXTURES) or is_numpys
 
 
 def has_attributes(x: Any) -> bool:
     """Whether `x` is of a class written in Python, and so no more than its attributes."""
     bases = type(x).__mro__[:-1]
-    plain = [base is types.SimpleNamespace or not base.__flags__ & _IMMUTABLE_TYPE for base in bases]
+    plain = [
+        base is types.SimpleNamespace or not base.__flags__ & _IMMUTABLE_TYPE for base in bases
+    ]
     return bool(bases) and all(plain)
 
 
 def hides_data(x: Any) -> bool:
     """Whether `x` hands out values that are kept where no attribute shows them."""
     kind = type(x)
+    if isinstance(x, Tensor | tuple | str | bytes):
+        return False
     return hasattr(kind, "__array__") or any(
         isinstance(getattr(kind, name, None), types.WrapperDescriptorType)
         for name in ("__next__", "__getitem__")
@@ -64,25 +79,41 @@ def hides_data(x: Any) -> bool:
 
 def is_table(items: list[Any]) -> bool:
     """Whether these are so many plain values, as in a vocabulary, that one `==` guards them."""
-    return len(items) > 64 and all(type(x) in (int, float, str, bytes) for x in items)
+    return len(items) > 64 and all(
+        isinstance(x, int | float | str | bytes | np.number) for x in items
+    )
 
 
-def state_of(generator: Any) -> str:
-    """A text that changes whenever `generator` is drawn from."""
-    if isinstance(generator, np.random.RandomState):
-        state: Any = generator.get_state(legacy=False)
-    else:
-        state = getattr(generator, "bit_generator", generator).state
-    return repr({**state, "state": [np.asarray(x).tolist() for x in state["state"].values()]})
+def slots_of(kind: type) -> list[str]:
+    """The slots that a class adds, but for a Tensor's and a jitted function's own."""
+    if "__slots__" not in vars(kind) or kind is Tensor or kind.__module__.startswith(_COMPILER):
+        return []
+    return [key for key, x in vars(kind).items() if isinstance(x, types.MemberDescriptorType)]
 
 
 def attributes_of(x: Any) -> dict[str, Any]:
     """All that an object of a Python class holds, in its dict and in its slots."""
-    state: Any = object.__getstate__(x)
-    plain, slots = state if isinstance(state, tuple) else (state, {})
-    return {**(plain or {}), **slots}
+    slots = [key for base in type(x).__mro__ for key in slots_of(base) if hasattr(x, key)]
+    return {**getattr(x, "__dict__", {}), **{key: getattr(x, key) for key in slots}}
 
 
 def blank_instance(kind: type) -> Any:
     base: Any = types.SimpleNamespace if issubclass(kind, types.SimpleNamespace) else object
     return base.__new__(kind)
+
+
+def parts_of(x: Any) -> dict[str, Any]:
+    """What a wrapper holds, by the expression that reaches it."""
+    if isinstance(x, property):
+        return {"{}.fget": x.fget, "{}.fset": x.fset}
+    if isinstance(x, weakref.ref):
+        return {"{}()": x()}
+    if isinstance(x, ContextVar):
+        return {"{}.get(None)": x.get(None)}
+    if isinstance(x, types.MappingProxyType | _DICT_VIEWS | frozenset):
+        view = "{}.items()" if isinstance(x, types.MappingProxyType) else "{}"
+        items = list(x.items() if isinstance(x, types.MappingProxyType) else x)
+        return {"len({})": len(items)} | {f"[*{view}][{i}]": x for i, x in enumerate(items)}
+    if isinstance(x, staticmethod | classmethod) or type(x).__module__.startswith(_COMPILER):
+        return {"{}.__wrapped__": x.__wrapped__}
+    return {}

@@ -1,4 +1,4 @@
-"""Stage 3, simplify: drop the steps that nothing needs, and those that repeat an earlier one."""
+"""Stage 4, simplify: drop the steps that nothing needs, and those that repeat an earlier one."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.compiler.tracing.capture import Capture, expect
-from tinygrad_edu.compiler.tracing.numbers import Number
+from tinygrad_edu.compiler.tracing.kinds import is_value
+from tinygrad_edu.compiler.tracing.numbers import Given, python
 from tinygrad_edu.compiler.tracing.state import TensorState
 from tinygrad_edu.op import Array
-from tinygrad_edu.ops.shape import blank
+from tinygrad_edu.ops.shape import blank, copy, detach
 from tinygrad_edu.program import Step
-
-_IDENTITIES = ("detach", "copy")
 
 
 @dataclass
@@ -43,15 +42,25 @@ def may_refuse(step: Step) -> bool:
     op = step.op
     if op is None:
         return False
-    takes_indices = any(type(x) is Step and np.result_type(x.value).kind in "iu" for x in step.inputs)
+    takes_indices = any(
+        type(x) is Step and np.result_type(x.value).kind in "iu" for x in step.inputs
+    )
     is_checked = op.name in ("binary_cross_entropy", "inv", "solve", "cholesky")
-    return op is expect or op.impure or is_checked or (takes_indices and not op.elementwise)
+    return (
+        op in (expect, python) or op.impure or is_checked or (takes_indices and not op.elementwise)
+    )
 
 
 def _signature(step: Step) -> Any:
     """Equal for two steps that are sure to give the same value."""
     inputs = tuple(x if type(x) is Step else (type(x), repr(x)) for x in step.inputs)
-    return step.op, inputs, repr(step.settings)
+    return step.op, inputs, _spelt(step.settings)
+
+
+def _spelt(setting: Any) -> Any:
+    if isinstance(setting, dict | list | tuple):
+        return tuple(map(_spelt, setting.items() if isinstance(setting, dict) else setting))
+    return repr(setting) if is_value(setting) else id(setting)
 
 
 def _constant_signature(value: Array) -> Any:
@@ -68,7 +77,7 @@ def simplify(capture: Capture, outputs: list[Step]) -> Program:
             same_as[step] = step if step.op is None else new
         elif step.op is None:
             same_as[step] = first.setdefault(_constant_signature(step.value), new)
-        elif step.op.name in _IDENTITIES and type(capture.inputs.get(new.inputs[0])) is not Number:
+        elif step.op in (detach, copy) and type(capture.inputs.get(new.inputs[0])) is not Given:
             same_as[step] = new.inputs[0]
         else:
             same_as[step] = first.setdefault(_signature(new), new)

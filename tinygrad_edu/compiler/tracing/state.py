@@ -10,13 +10,13 @@ import dataclasses
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
-from tinygrad_edu.compiler.tracing.numbers import NUMBERS, Number, same
 from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.graph import Node
-from tinygrad_edu.op import Array
+from tinygrad_edu.op import Array, Op
 from tinygrad_edu.tensor import Tensor
 
 Build: TypeAlias = Callable[[Any], str]
@@ -25,27 +25,16 @@ Build: TypeAlias = Callable[[Any], str]
 MISSING: Any = dataclasses.MISSING
 
 
-def _will_not_match(shown: Any, now: Any) -> bool:
-    """Whether a place that has gone from `shown` to `now` is sure to fail its guard next time."""
-    if type(shown) is Number or type(now) is Number:
-        return not isinstance(shown, type(now.value) if type(now) is Number else type(now))
-    return type(shown) is not type(now) or (isinstance(now, NUMBERS) and not same(shown, now))
-
-
-@dataclass
+@dataclass(eq=False)
 class Place:
-    """A variable, attribute or item. During the trace it holds `shown`, in place of `before`."""
+    """A variable or an attribute. During the trace it holds `shown`, in place of `before`."""
 
-    path: str
+    key: str
     get: Callable[[], Any]
     put: Callable[[Any], Any]
     assignment: Callable[[str], str]
     before: Any
     shown: Any
-
-    @property
-    def is_unsettled(self) -> bool:
-        return _will_not_match(self.shown, self.get())
 
     def redo(self, build: Build) -> Iterator[str]:
         if (now := self.get()) is not self.shown:
@@ -58,7 +47,7 @@ class Place:
 
 def put_item(holder: Any, key: Any, value: Any) -> None:
     if value is MISSING:
-        del holder[key]
+        holder.pop(key, None)
     else:
         holder[key] = value
 
@@ -66,10 +55,11 @@ def put_item(holder: Any, key: Any, value: Any) -> None:
 def put_attribute(holder: Any, name: str, value: Any) -> None:
     """Sets an attribute without running the holder's own `__setattr__`."""
     base: Any = type if isinstance(holder, type) else object
-    if value is MISSING:
-        base.__delattr__(holder, name)
-    else:
+    if value is not MISSING:
         base.__setattr__(holder, name, value)
+    else:
+        with suppress(AttributeError):
+            base.__delattr__(holder, name)
 
 
 def entries(container: Any) -> list[Any]:
@@ -91,7 +81,7 @@ def refill(container: Any, new: list[Any]) -> None:
         container.update(new)
 
 
-@dataclass
+@dataclass(eq=False)
 class Contents:
     """What a list, dict, set or deque holds."""
 
@@ -102,23 +92,27 @@ class Contents:
     before: list[Any]
     shown: list[Any]
 
-    @property
-    def is_unsettled(self) -> bool:
-        now = entries(self.container)
-        return len(now) != len(self.shown) or any(map(_will_not_match, self.shown, now))
-
     def redo(self, build: Build) -> Iterator[str]:
-        now = entries(self.container)
+        now, name, length = entries(self.container), self.name, len(self.shown)
         changed = [i for i, (a, b) in enumerate(zip(now, self.shown, strict=False)) if a is not b]
-        if len(now) == len(self.shown) and isinstance(self.container, list):
-            yield from (f"{self.name}[{i}] = {build(now[i])}" for i in changed)
-        elif len(now) == len(self.shown) and self._only_values(changed):
-            yield from (f"{self.name}[{build(now[i - 1])}] = {build(now[i])}" for i in changed)
-        elif changed or len(now) != len(self.shown):
-            yield self.script.call(refill, self.name, f"[{', '.join(map(build, now))}]")
+        if isinstance(self.container, list) and len(now) >= length:
+            yield from (f"{name}[{i}] = {build(now[i])}" for i in changed)
+            if len(now) > length:
+                yield f"{name}[{length}:] = [{', '.join(map(build, now[length:]))}]"
+        elif (
+            len(now) == length and isinstance(self.container, dict) and all(i % 2 for i in changed)
+        ):
+            yield from (f"{name}[{build(now[i - 1])}] = {build(now[i])}" for i in changed)
+        elif changed or len(now) != length:
+            yield self.script.call(refill, name, f"[{', '.join(map(build, now))}]")
 
-    def _only_values(self, changed: list[int]) -> bool:
-        return isinstance(self.container, dict) and all(i % 2 for i in changed)
+    def was_appended_to(self) -> bool:
+        if type(self.container) not in (list, deque):
+            return False
+        now, shown = list(map(id, self.container)), list(map(id, self.shown))
+        if len(now) == getattr(self.container, "maxlen", None):
+            return now != shown
+        return len(now) > len(shown) and now[: len(shown)] == shown
 
     def undo(self) -> None:
         if list(map(id, entries(self.container))) != list(map(id, self.before)):
@@ -138,21 +132,34 @@ class TensorState:
         self.shown, self.is_new_each_call = shown, new
         self.array: Array = None
         self.value, self.node, self.label = tensor._value, tensor._node, tensor.name
-        self.grad, self.logits = tensor._grad, tensor._logits
-        self.hooks = self.node and self.node.hooks
-        self.role = role_of(self.node)
+        self.grad, self.logits, self.base = tensor._grad, tensor._logits, tensor._base
+        self.hooks = self.node.hooks if self.node else None
+        self.role, self.was_written = role_of(self.node), False
 
     def undo(self) -> None:
         tensor = self.tensor
+        self.was_written = tensor._value is not self.shown
         tensor._value, tensor._grad, tensor._logits = self.value, self.grad, self.logits
-        tensor._node = self.node
+        tensor._node, tensor._base = self.node, self.base
         if self.node is not None:
             self.node.name, self.node.hooks = self.label, self.hooks
             self.node.owner = weakref.ref(tensor)
+
+
+def _no_rule(*args: Any, **settings: Any) -> NoReturn:
+    raise RuntimeError(
+        "This tensor came out of a jitted function, which keeps no graph. Call backward() inside "
+        "that function, or write tg.jit(tg.grad(f)). If you want no gradient, use .detach()."
+    )
+
+
+jitted = Op("jit", lambda: None, joint=_no_rule, doc="Stands for the graph behind a result.")
 
 
 def role_of(node: Node | None) -> str:
     """The part that a tensor with this node plays in a backward pass."""
     if node is None or not node.requires_grad:
         return "constant"
-    return "leaf" if node.op is None else "released" if node.released else "live"
+    if node.op is None:
+        return "leaf"
+    return "released" if node.released else "jitted" if node.op is jitted else "live"

@@ -3,122 +3,233 @@
 import gc
 import inspect
 import itertools
-from collections.abc import Callable
-from typing import Any
+import traceback
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_edu.compiler.errors import Refusal, refusals, refuse
+from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing.calls import Calls
 from tinygrad_edu.compiler.tracing.capture import Capture
-from tinygrad_edu.compiler.tracing.commit import Commit
-from tinygrad_edu.compiler.errors import refusal
+from tinygrad_edu.compiler.tracing.commit import Commit, turns
 from tinygrad_edu.compiler.tracing.guard import Guard, History
-from tinygrad_edu.compiler.script import Miss, Script
+from tinygrad_edu.compiler.tracing.numbers import Number
 from tinygrad_edu.compiler.tracing.simplify import Program, simplify
-from tinygrad_edu.compiler.tracing.state import TensorState
+from tinygrad_edu.compiler.tracing.stand_ins import Log
+from tinygrad_edu.compiler.tracing.state import Contents, Place, TensorState, role_of
 from tinygrad_edu.graph import switched
 from tinygrad_edu.op import Array
+from tinygrad_edu.tensor import Tensor
+from tinygrad_edu.trees import leaves
 
 Replay = Callable[..., Any]
-STOPPED = Miss("a branch on a tensor's value went the other way, or an op refused its input")
+
+_GONE = "something that it uses has gone, or changed its type"
+_STATE = (Number, Tensor, Log, list, dict, set, deque)
 
 
-def trace(
-    function: Callable[..., Any],
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-    recording: bool,
-    history: History,
-) -> tuple[Replay, Program, list[Array], bool]:
-    """Runs `function`, and leaves all that it can see as it was.
+class Call(NamedTuple):
+    """One call of a jitted function."""
 
-    Returns `replay(args, kwargs, recording, run)`, the program that `run` must run, that program's
-    outputs for this call, and whether the trace can be expected to hold for the next.
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    recording: bool
+
+    @property
+    def given(self) -> tuple[Any, ...]:
+        return self[1:]
+
+    def plain(self) -> Any:
+        return self.function(*self.args, **self.kwargs)
+
+    def extends_a_graph(self) -> bool:
+        """Whether a gradient will flow back through an argument, as it does under `tg.grad`."""
+        tensors = [x for x in leaves([self.args, self.kwargs]) if isinstance(x, Tensor)]
+        return self.recording and any(role_of(x._node) == "live" for x in tensors)
+
+
+class Trace:
+    """Runs a function once, and leaves all that it can see as it was.
+
+    replay   `replay(args, kwargs, recording, run)` makes a call, or returns a Miss
+    program  what `run` must compute
+    raised   whether the trace ended in an exception
     """
-    history.begin()
-    script = Script()
-    guard = Guard(script, history)
-    capture = Capture(guard)
-    script.require(f"recording is {recording}", "no_grad was turned on or off")
-    try:
-        commit = Commit(capture, _observe(capture, function, args, kwargs))
-    finally:
-        guard.undo()
-    outputs = [_owned(step.value, capture) for step in commit.outputs]
-    commit.forget()
-    _pin_strangers(capture)
 
-    program = simplify(capture, list(commit.outputs))
-    sources = [capture.inputs[step] for step in program.inputs]
-    given = [_argument(script, source) for source in sources]
-    guard.require_distinct([s for s in sources if isinstance(s, TensorState)] + commit.touched)
-    script.attempt("something that it uses has gone, or changed its type")
-    script.lines += [
-        f"outputs = run({', '.join(given)})",
-        f"if outputs is None: return {script.constant(STOPPED)}",
-        f"[{', '.join(commit.outputs.values())}] = outputs",
-        *commit.lines,
-    ]
-    return script.function("args, kwargs, recording, run"), program, outputs, commit.settled
+    replay: Replay
+    program: Program
 
+    def __init__(self, call: Call, history: History) -> None:
+        self.call, self.script, self.raised = call, Script(), False
+        self.guard = Guard(self.script, history)
+        self.capture = Capture(self.guard)
 
-def _observe(
-    capture: Capture, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Any:
-    guard, script = capture.guard, capture.guard.script
-    calls = Calls(guard.variables, capture.around_custom)
-    script.require(f"len(args) == {len(args)}", "the number of arguments changed")
-    keys = f"[*kwargs] == {script.constant([*kwargs])}" if kwargs else "not kwargs"
-    script.require(keys, "the keyword arguments changed")
-    try:
-        shown = guard.visit(function, script.constant(function), "the function")
-        positional = [
-            guard.visit(x, f"args[{i}]", name, loose=True)
-            for (i, x), name in zip(enumerate(args), _parameter_names(function), strict=False)
+    @property
+    def runs_custom_code(self) -> bool:
+        return self.capture.runs_custom_code
+
+    def run(self) -> Refusal | None:
+        """Makes the trace, or says why not."""
+        noted: list[Refusal] = []
+        token = refusals.set(noted)
+        try:
+            with _alone():
+                commit = self._record()
+                self._check_strangers()
+            self._finish(commit)
+        except Refusal:
+            pass
+        except Exception as error:
+            self.raised = not noted
+            noted.append(_from_error(error))
+        finally:
+            refusals.reset(token)
+        return noted[0] if noted else None
+
+    def results(self, *inputs: Array) -> list[Array]:
+        """Stands in for `run` at the call that was traced, whose outputs are known."""
+        self.guard.generators.redo()
+        return self._outputs
+
+    def _record(self) -> Commit:
+        guard = self.guard
+        guard.history.begin()
+        guard.generators.start()
+        try:
+            commit = Commit(self.capture, self._observe())
+            for place in guard.variables.places:
+                if isinstance(place, Contents) and place.was_appended_to():
+                    guard.history.appended_to.add(place.path)
+            return commit
+        finally:
+            guard.undo()
+
+    def _observe(self) -> Any:
+        (function, args, kwargs, recording), guard, script = self.call, self.guard, self.script
+        script.require(f"recording is {recording}", "no_grad was turned on or off")
+        script.require(f"len(args) == {len(args)}", "the number of arguments changed")
+        keys = f"[*kwargs] == {script.constant([*kwargs])}" if kwargs else "not kwargs"
+        script.require(keys, "the keyword arguments changed")
+        calls = Calls(guard.variables, guard.generators)
+        try:
+            shown = guard.visit(function, script.constant(function), "self")
+            positional = [
+                guard.visit(x, f"args[{i}]", name, loose=True)
+                for (i, x), name in zip(enumerate(args), _parameter_names(function), strict=False)
+            ]
+            named = {
+                key: guard.visit(x, f"kwargs[{script.constant(key)}]", key, loose=True)
+                for key, x in kwargs.items()
+            }
+            with switched(observer=self.capture), calls.following():
+                result = shown(*positional, **named)
+        finally:
+            guard.variables.watch_added()
+        if calls.op_raised:
+            refuse("it catches an error that an op raised", "Check the input before the call.")
+        guard.generators.check_unchanged()
+        for place in guard.variables.places:
+            if isinstance(place, Place):
+                _check_unshared(place, calls)
+        return result
+
+    def _check_strangers(self) -> None:
+        """A Tensor that the guard never saw must not outlive the trace."""
+        capture = self.capture
+        capture.health = None
+        capture.views.clear()
+        for log in self.guard.logs.values():
+            log.added.clear()
+        gc.collect(0)
+        for tensor in (reference() for reference in capture.strangers):
+            if tensor is not None and id(tensor) not in self.guard.states:
+                refuse(
+                    f"it keeps a tensor of shape {tensor.shape} where no guard can look",
+                    "Keep it in a variable, an attribute, a list or a dict.",
+                )
+
+    def _finish(self, commit: Commit) -> None:
+        self._outputs = [step.value.copy("K") for step in commit.outputs]
+        self.program = simplify(self.capture, commit.outputs)
+        sources = [self.capture.inputs[step] for step in self.program.inputs]
+        inputs = [_argument(self.script, source) for source in sources]
+        used = [source for source in sources if isinstance(source, TensorState)]
+        self.guard.require_distinct(used + commit.touched)
+        self.script.attempt(_GONE)
+        commit.write(inputs, self.program.outputs)
+        self.replay = self.script.function("args, kwargs, recording, run")
+
+    def guard_so_far(self) -> list[Replay]:
+        """After a refusal: a guard that passes for the calls that would meet it too, if any can."""
+        if self.capture.branches:
+            return []
+        del self.script.lines[1000:]  # a shorter guard only sends more calls to plain Python
+        self.script.attempt(_GONE)
+        return [self.script.function("args, kwargs, recording")]
+
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """For running the plain function, which will touch what the trace touched."""
+        states = self.guard.states.values()
+        written = [
+            (x.array, x.array.copy()) for x in states if x.was_written and x.array is not None
         ]
-        named = {
-            key: guard.visit(x, f"kwargs[{script.constant(key)}]", key, loose=True)
-            for key, x in kwargs.items()
-        }
-        with switched(observer=capture), calls.following():
-            result = shown(*positional, **named)
-    except (AttributeError, TypeError) as error:
-        error.add_note("While tg.jit traces a function, Tensors stand in for its NumPy arrays.")
-        raise
-    finally:
-        guard.variables.watch_added()
-        if swallowed := capture.error or calls.error:
-            raise swallowed
-    capture.check_randomness()
-    return result
+        try:
+            yield
+        except BaseException:
+            self.guard.undo()
+            for array, before in written:
+                array[...] = before
+            raise
 
 
-def _parameter_names(function: Callable[..., Any]) -> Any:
+@contextmanager
+def _alone() -> Iterator[None]:
+    """No other trace runs, nor the collector, whose callbacks would seem part of the function."""
+    with turns.lock:
+        if turns.count % 2:
+            refuse("a custom op called it during another trace")
+        collecting = gc.isenabled()
+        try:
+            turns.count += 1
+            gc.disable()
+            yield
+        finally:
+            turns.count += turns.count % 2
+            if collecting:
+                gc.enable()
+
+
+def _from_error(error: Exception) -> Refusal:
+    refusal = Refusal(
+        f"its trace raised {type(error).__name__}: {str(error).rstrip('.')}",
+        "In a trace, Tensors stand in for arrays: use only what both have.",
+    )
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not str(frame.f_globals.get("__name__")).startswith(("tinygrad_edu", "numpy")):
+            refusal.line = frame.f_code.co_filename, line
+    return refusal
+
+
+def _check_unshared(place: Place, calls: Calls) -> None:
+    """A custom op runs amid the program, before the function's own changes are stored."""
+    is_state = isinstance(place.shown, _STATE) or place.get() is not place.shown
+    if place.key in calls.custom_writes or (place.key in calls.custom_reads and is_state):
+        refuse(
+            f"it shares {place.key} with the code of a custom op",
+            "Give that to the op as an argument.",
+        )
+
+
+def _parameter_names(function: Callable[..., Any]) -> Iterator[str]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     return itertools.chain(names, (f"argument {i}" for i in itertools.count(len(names) + 1)))
-
-
-def _owned(value: Array, capture: Capture) -> Array:
-    """A traced value, apart from any array that the user can write to."""
-    arrays = (s.array for s in capture.guard.states.values() if s.array is not None)
-    return value.copy("K") if any(np.may_share_memory(value, a) for a in arrays) else value
-
-
-def _pin_strangers(capture: Capture) -> None:
-    """Deals with Tensors that the guard never saw, yet outlive the call, as a cached one does."""
-    script = capture.guard.script
-    if any(ref() is not None and ref().requires_grad for ref, _ in capture.strangers):  # type: ignore[union-attr]
-        gc.collect()
-    for ref, value in capture.strangers:
-        if (tensor := ref()) is not None:
-            if tensor.requires_grad:
-                raise refusal(
-                    f"it gets a parameter of shape {tensor.shape} from a cache or the like",
-                    "Pass it as an argument, or keep it in a variable or an attribute.",
-                )
-            condition = f"{script.constant(tensor)}._value is {script.constant(value)}"
-            script.require(condition, "a cached tensor changed")
 
 
 def _argument(script: Script, source: Any) -> str:

@@ -4,37 +4,40 @@ Waiting for the name keeps the guard short, and keeps it from failing over a log
 sits beside the model and that the function never looks at.
 """
 
+import sys
 import types
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from enum import Enum
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from tinygrad_edu.compiler.tracing.kinds import is_fixture
 from tinygrad_edu.compiler.script import Script
+from tinygrad_edu.compiler.tracing import kinds
+from tinygrad_edu.compiler.tracing.stand_ins import BUILTINS
 from tinygrad_edu.compiler.tracing.state import MISSING, Contents, Place, put_attribute, put_item
-from tinygrad_edu.tensor import Tensor
+from tinygrad_edu.nn.members import members_in
 
-
-class Reflection(Enum):
-    """Mentioned by code that reaches attributes without naming them, as `getattr` and `vars` do."""
-
-    USER = "any object's attributes"
-    LIBRARY = "those of this package's objects, such as a Module"
+EVERYTHING = "*"
+"""Mentioned by code that reaches attributes without naming them, as `getattr` and `vars` do."""
 
 
 def _attribute_of(holder: Any, key: str) -> Any:
-    if isinstance(holder, type):
-        return vars(holder).get(key, MISSING)
     try:
         return object.__getattribute__(holder, key)
     except (AttributeError, ValueError):  # an empty slot or cell
         return MISSING
 
 
+def _own_keys(variables: Mapping[str, Any]) -> list[str]:
+    return [key for key, x in list(variables.items()) if x is not BUILTINS.get(key, MISSING)]
+
+
 class Variables:
-    """The places that hold the function's state. `visit` guards what each of them holds."""
+    """The places that hold the function's state. `visit` guards what each of them holds.
+
+    An attribute `x` waits for a mention of ".x" by the user's code or, if its object is of one of
+    this package's classes, of "tg.x" by the package's. A closure waits for the id of its code.
+    """
 
     def __init__(self, script: Script, visit: Callable[[Any, str, str], Any]) -> None:
         self.script, self.visit = script, visit
@@ -42,17 +45,18 @@ class Variables:
         self._mentioned: set[Any] = set()
         self._waiting: defaultdict[Any, list[Callable[[], Any]]] = defaultdict(list)
         self._watched: dict[tuple[int, str], str] = {}
+        self._shadows: dict[tuple[int, str], Place] = {}
         self._namespaces: list[tuple[Any, set[str], Callable[[str], None]]] = []
 
     def mention(self, keys: Iterable[Any]) -> None:
-        """Starts to watch all that waited for these names, or for the code with this id."""
+        """Starts to watch all that waited for these."""
         for key in keys:
             if key not in self._mentioned:
                 self._mentioned.add(key)
                 for watch in self._waiting.pop(key, ()):
                     watch()
 
-    def _once_mentioned(self, keys: list[Any], watch: Callable[[], Any]) -> None:
+    def once_mentioned(self, keys: list[Any], watch: Callable[[], Any]) -> None:
         if not self._mentioned.isdisjoint(keys):
             watch()
             return
@@ -67,86 +71,139 @@ class Variables:
 
     def _add(self, path: str, source: str, get: Any, put: Any, store: Callable[[str], str]) -> None:
         before = get()
-        shown = self.visit(before, source, path)
-        if shown is not before:
-            put(shown)
-        self.places.append(Place(path, get, put, store, before, shown))
+        place = Place(path[max(path.rfind("."), 0) :], get, put, store, before, before)
+        self.places.append(place)
+        place.shown = self.visit(before, source, path)
+        if place.shown is not before:
+            put(place.shown)
 
-    def _spelt(self, path: str, source: str, target: str, get: Any, put: Any) -> None:
-        absent = self.script.constant(MISSING)
+    def _item(self, holder: Any, name: str, prefix: str, key: str) -> None:
+        """An entry in the dict of an object or a module."""
+        if not self._is_new(holder, key, name):
+            return
+        at, absent = map(self.script.constant, (key, MISSING))
+        remove = self.script.call(put_item, name, at, absent)
         self._add(
-            path, source, get, put, lambda x: f"del {target}" if x == absent else f"{target} = {x}"
+            prefix + key,
+            f"{name}[{at}]" if key in holder else f"{name}.get({at}, {absent})",
+            partial(holder.get, key, MISSING),
+            partial(put_item, holder, key),
+            lambda x: remove if x == absent else f"{name}[{at}] = {x}",
         )
-
-    def _item(self, holder: dict[str, Any], name: str, prefix: str, key: str) -> None:
-        if self._is_new(holder, key, name):
-            at, absent = map(self.script.constant, (key, MISSING))
-            source = f"{name}[{at}]" if key in holder else f"{name}.get({at}, {absent})"
-            get, put = partial(holder.get, key, MISSING), partial(put_item, holder, key)
-            self._spelt(prefix + key, source, f"{name}[{at}]", get, put)
 
     def _attribute(self, holder: Any, name: str, prefix: str, key: str) -> None:
         """An attribute that is not kept in an ordinary dict: that of a class, or a slot."""
-        if self._is_new(holder, key, name):
-            call, at = self.script.call, self.script.constant(key)
-            get, put = partial(_attribute_of, holder, key), partial(put_attribute, holder, key)
-            store = partial(call, put_attribute, name, at)
-            self._add(prefix + key, call(_attribute_of, name, at), get, put, store)
+        if not self._is_new(holder, key, name):
+            return
+        script, at = self.script, self.script.constant(key)
+        get, source = partial(_attribute_of, holder, key), script.call(_attribute_of, name, at)
+        if isinstance(holder, type):
+            get = partial(vars(holder).get, key, MISSING)
+            source = f"{script.constant(vars(holder))}.get({at}, {script.constant(MISSING)})"
+        put, store = (
+            partial(put_attribute, holder, key),
+            partial(script.call, put_attribute, name, at),
+        )
+        self._add(prefix + key, source, get, put, store)
 
-    def watch_globals(self, variables: dict[str, Any], names: Iterable[str]) -> None:
-        for key in names:
+    def watch_globals(self, variables: dict[str, Any], names: Mapping[str, bool]) -> None:
+        for key, is_only_called in names.items():
+            shadow = id(variables), key
+            is_new = shadow not in self._watched
             self._item(variables, self.script.constant(variables), "", key)
+            if is_new and is_only_called and key in BUILTINS and key not in variables:
+                self._shadows[shadow] = place = self.places[-1]  # type: ignore[assignment]
+                place.shown = variables[key] = BUILTINS[key]
+            elif shadow in self._shadows and not is_only_called:
+                del variables[key]
+                self._shadows.pop(shadow).shown = MISSING
+
+    def watch_imports(self, variables: dict[str, Any], names: list[str]) -> None:
+        """Watches the modules that a function imports in its body."""
+        modules, package = self.script.constant(sys.modules), variables.get("__package__")
+        for name in names:
+            for full in name, name.partition(".")[0], f"{package}.{name}".rstrip("."):
+                at = self.script.constant(full)
+                if full in sys.modules:
+                    self.visit(sys.modules[full], f"{modules}[{at}]", full)
+                else:
+                    self.script.require(f"{at} not in {modules}", f"{full} was imported")
 
     def watch_function(self, function: types.FunctionType, name: str, loose: bool) -> None:
         def watch_cells() -> None:
             cells = function.__closure__ or ()
             for i, (cell, path) in enumerate(zip(cells, code.co_freevars, strict=True)):
                 at = script.let(f"{name}.__closure__[{i}]") if loose else script.constant(cell)
-                key, target = "cell_contents", f"{at}.cell_contents"
-                if not self._is_new(cell, key, at):
-                    if at != (known := self._watched[id(cell), key]):
-                        script.require(f"{at} is {known}", f"{path} was replaced")
-                    continue
-                get, put = partial(_attribute_of, cell, key), partial(put_attribute, cell, key)
-                slow = get() is MISSING and script.call(_attribute_of, at, script.constant(key))
-                self._spelt(path, slow or target, target, get, put)
+                if (known := self._watched.get((id(cell), "cell_contents"), at)) != at:
+                    script.require(f"{at} is {known}", f"{path} was replaced")
+                self._cell(cell, at, path)
 
         script, code = self.script, function.__code__
         for key in "__defaults__", "__kwdefaults__":
             if getattr(function, key):
                 self._attribute(function, name, f"{code.co_name}.", key)
-        self._once_mentioned([id(code)], watch_cells)
+        self.once_mentioned([id(code)], watch_cells)
 
-    def watch_attributes(self, holder: Any, name: str, path: str) -> None:
+    def _cell(self, cell: types.CellType, name: str, path: str) -> None:
+        key = "cell_contents"
+        if self._is_new(cell, key, name):
+            call, at = self.script.call, self.script.constant(key)
+            get, put = partial(_attribute_of, cell, key), partial(put_attribute, cell, key)
+            source = call(_attribute_of, name, at) if get() is MISSING else f"{name}.{key}"
+            self._add(path, source, get, put, partial(call, put_attribute, name, at))
+
+    def watch_attributes(self, holder: Any, name: str, path: str, loose: bool) -> None:
         """Watches the attributes of an object, class or module, and those that it inherits."""
-        script, is_class = self.script, isinstance(holder, type)
+        is_class = isinstance(holder, type)
         classes = (holder if is_class else type(holder)).__mro__
-        reflection = [Reflection.USER]
-        if any(base.__module__.startswith("tinygrad_edu") for base in classes):
-            reflection.append(Reflection.LIBRARY)
+        is_ours = any(base.__module__.startswith("tinygrad_edu") for base in classes)
+        is_standard = isinstance(holder, types.ModuleType) and kinds.is_standard(holder)
+
+        def wait(key: str, watch: Callable[[str], None]) -> None:
+            keys = [f".{key}", *[f"tg.{key}"] * is_ours, *[EVERYTHING] * (not is_standard)]
+            self.once_mentioned(keys, partial(watch, key))
 
         watch = partial(self._attribute, holder, name, f"{path}.")
         for base in classes:
-            if base is not holder and not is_fixture(base):
-                self.visit(base, script.constant(base), base.__name__)
-            if not is_class and base is not Tensor and "__slots__" in vars(base):
-                for key, member in vars(base).items():
-                    if isinstance(member, types.MemberDescriptorType):
-                        self._once_mentioned([key, *reflection], partial(watch, key))
+            if base is not holder and not kinds.is_fixture(base):
+                self.visit(base, self.script.constant(base), base.__name__)
+            for key in () if is_class else kinds.slots_of(base):
+                wait(key, watch)
         if not hasattr(holder, "__dict__"):
             return
 
         variables = vars(holder)
-        source = script.constant(variables) if is_class else script.let(f"{name}.__dict__")
+        source = (
+            self.script.constant(variables) if is_class else self.script.let(f"{name}.__dict__")
+        )
         if not is_class:
             watch = partial(self._item, variables, source, f"{path}.")
-        script.require(f"len({source}) == {len(variables)}", f"{path} gained or lost an attribute")
-        self._namespaces.append((holder, set(variables), watch))
-        for key, member in list(variables.items()):
+        keys = _own_keys(variables)
+        same = f"[*{source}] == {self.script.constant(keys)}"
+        same = same if loose else f"len({source}) == {len(keys)}"
+        self.script.require(same, f"{path} gained or lost an attribute")
+        self._namespaces.append((holder, set(keys), watch))
+        for key in keys:
             if not key.startswith("__"):
-                self._once_mentioned([key, *reflection], partial(watch, key))
-            elif is_class and isinstance(member, types.FunctionType):  # called without being named
-                self._once_mentioned([id(member.__code__)], partial(watch, key))
+                wait(key, watch)
+                if is_ours and not isinstance(variables[key], types.FunctionType):
+                    search = partial(self._search, variables, source, path, key, watch)
+                    self.once_mentioned(["tg.vars"], search)
+            elif is_class and isinstance(method := variables[key], types.FunctionType):
+                self.once_mentioned([id(method.__code__)], partial(watch, key))  # never named
+
+    def _search(
+        self, variables: Any, source: str, path: str, key: str, watch: Callable[[str], None]
+    ) -> None:
+        """A Module reads all its attributes to find parameters. A log among them may still grow."""
+        value = variables.get(key)
+        is_data = type(value) in (list, dict, deque) or kinds.hides_data(value)
+        if not is_data or (id(variables), key) in self._watched or members_in([(key, value)]):
+            watch(key)
+        else:
+            at = self.script.constant(key)
+            members = self.script.call(members_in, f"[({at}, {source}[{at}])]")
+            self.script.require(f"not {members}", f"{path}.{key} now holds parameters")
 
     def watch_added(self) -> None:
         """Makes a place, empty before the call, of each attribute that the function has added."""
@@ -154,8 +211,9 @@ class Variables:
             variables = vars(holder)
             is_class = isinstance(holder, type)
             put = partial(put_attribute, holder) if is_class else partial(put_item, variables)
-            for key in [key for key in variables if key not in known and key[:2] != "__"]:
-                value = variables[key]
-                put(key, MISSING)
-                watch(key)
-                put(key, value)
+            for key in _own_keys(variables):
+                if key not in known and not key.startswith("__"):
+                    value = variables[key]
+                    put(key, MISSING)
+                    watch(key)
+                    put(key, value)

@@ -1,0 +1,64 @@
+"""The stand-in for a NumPy array during a trace. Plain NumPy cannot be observed; a Tensor can."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tinygrad_edu.callers import will_store_back
+from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.graph import mode
+from tinygrad_edu.op import Array, Followed, Op, Settings
+from tinygrad_edu.ops import indexing
+from tinygrad_edu.tensor import Tensor, apply
+
+
+def observer() -> Any:
+    """The trace's Capture. There is none inside a custom op, in other threads, or afterwards."""
+    return mode.get().observer
+
+
+class PlainArray(Tensor, Followed):
+    """What would be an array or a NumPy scalar in the plain function, and is one in the result."""
+
+    __slots__ = ()
+
+    @staticmethod
+    def _apply(op: Op, operands: Sequence[Array], settings: Settings = {}) -> Tensor:  # noqa: B006
+        result = apply(op, operands, settings)
+        if any(isinstance(x, Tensor) and type(x) is not PlainArray for x in operands):
+            return result
+        if result._base is not None and result.ndim and observer() is not None:
+            observer().note_view(result, operands[0])
+        return as_plain(result)
+
+    def __getitem__(self, where: Any) -> Tensor:
+        part: Tensor | None = observer() and observer().moving_window(self, where)
+        if part is None:
+            key, arrays = indexing.split_index(where)
+            part = self._apply(indexing.gather, (self, *arrays), {"key": key})
+        if will_store_back(sys._getframe(1)):
+            part._base = None
+        return part
+
+    def _in_place(self, op: Op, other: Array) -> Any:
+        if observer() is not None and observer().is_scalar(self):  # and so immutable
+            return self._apply(op, (self, other))
+        self._check_write(other)
+        return super()._in_place(op, other)
+
+    def __setitem__(self, where: Any, values: Array) -> None:
+        self._check_write(values)
+        super().__setitem__(where, values)
+
+    def _check_write(self, values: Array) -> None:
+        if observer() is not None and observer().is_read_only(self):
+            raise ValueError("The array that .numpy() gives is read-only.")
+        if isinstance(values, Tensor) and values._is_live:
+            refuse("it writes a tensor with a graph into an array", "Write into a Tensor.")
+
+
+def as_plain(tensor: Tensor) -> Tensor:
+    tensor.__class__, tensor._logits = PlainArray, None
+    return tensor
