@@ -48,6 +48,7 @@ def test_the_two_layer_net_has_its_equations_and_fits_a_slide(detail):
     for text in [
         "Z1 = W1 X + b1",
         "A2 = σ(Z2)",
+        "dZ2 = dA2 ⊙ A2 ⊙ (1 − A2) = A2 − Y",
         "dW2 = (1/m) dZ2 A1ᵀ",
         "dA1 = W2ᵀ dZ2",
         "dZ1 = dA1 ⊙ (1 − A1²)",
@@ -97,6 +98,15 @@ def test_the_block_diagram_has_a_block_a_layer_with_its_cache():
     assert {"↓ cache: X, A1", "↓ cache: A1, W2, A2", "A1", "dA1", "A2", "dA2"} <= set(shown)
     order = [x.split()[0] for x in shown if x[:3] in ("dZ2", "dW2", "db2", "dA1") and "=" in x]
     assert order[:4] == ["dZ2", "dW2", "db2", "dA1"]
+
+
+@pytest.mark.parametrize("detail", ["equations", "layers"])
+def test_a_plain_array_has_one_box_however_often_it_is_used(detail):
+    X, Y = np.linspace(-1, 1, 10).reshape(2, 5), np.array([[0.0, 1, 1, 0, 1]])
+    A = tg.sigmoid(parameter(1, 2) @ X + parameter(1, 2) @ X)
+    cost = -(Y * tg.log(A) + (1 - Y) * tg.log(1 - A)).mean()
+    labels = [line.split("  ")[0] for line in lines(tg.draw(cost, detail))]
+    assert [labels.count(name) for name in ["X", "Y", "1 − Y"]] == [1, 1, 0]
 
 
 def test_modules_group_their_boxes():

@@ -141,4 +141,7 @@ SPILLING_TEXT = """[...document.querySelectorAll(".node text")].filter((text) =>
 @pytest.mark.parametrize("detail", ["equations", "layers"])
 def test_text_stays_inside_its_box_in_the_browsers_fonts(show, detail):
     for cost in [deep_net([2, 4, 1])[0], rnn(200), cnn()[1], awkwardly_named()]:
-        assert show(tg.draw(cost, detail)).evaluate(SPILLING_TEXT) == []
+        page = show(tg.draw(cost, detail))
+        assert page.evaluate(SPILLING_TEXT) == []
+    page.add_style_tag(content="text { font-size: 20px }")
+    assert page.evaluate(SPILLING_TEXT)  # so the check can fail

@@ -1,6 +1,5 @@
 """What a picture shows: a box for each equation, the links between boxes, and their groups."""
 
-import weakref
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import takewhile
@@ -9,6 +8,8 @@ from typing import TypeAlias
 from tinygrad_edu.drawing.repeats import Place, Repeat, calls_around
 from tinygrad_edu.equations import Formulas
 from tinygrad_edu.graph import Node, Scope
+from tinygrad_edu.ops.shape import cast, copy
+from tinygrad_edu.program import Step
 
 Path: TypeAlias = tuple[Scope | Repeat, ...]
 """The module calls and repeats that a box lies in, outermost first."""
@@ -55,15 +56,16 @@ class Diagram:
     """
 
     def __init__(self, formulas: Formulas, places: Mapping[Node, Place], every_op: bool) -> None:
-        self._nodes = formulas.program.forward
+        self._steps = formulas.program.forward
         self.places = places
-        self.cost = next(reversed(self._nodes))
-        shown = set(self._nodes) if every_op else self._worth_a_box(formulas)
+        self.cost = next(reversed(self._steps))
+        self._node_of = _originals(formulas)
+        shown = set(self._node_of.values()) if every_op else self._worth_a_box(formulas)
         self.formulas = formulas if every_op else formulas.between(shown)
         self.operands: dict[Node, dict[Node, bool]] = {}
         self.users: dict[Node, list[Node]] = {}
         self.inlined: dict[Node, list[Node]] = {}
-        for node in self._nodes:
+        for node in self._steps:
             if node in shown:
                 self._trace(node, shown)
 
@@ -71,7 +73,7 @@ class Diagram:
         for node in places:
             for slot, x in enumerate(node.inputs):
                 if type(x) is Node and x.op is None:
-                    self._first_use.setdefault(x, (node, slot))
+                    self._first_use.setdefault(self._node_of[self._steps[x]], (node, slot))
         self.box_of = self._gather()
         self.boxes = sorted(set(self.box_of.values()), key=lambda box: box.node.serial)
         self._link()
@@ -111,22 +113,20 @@ class Diagram:
                 ):
                     twins.add(places[x].twin)
         shown = {node for node, (twin, _) in places.items() if twin in twins}
-        leaves = [node for node in self._nodes if node.op is None]
+        leaves = {node for node in self._node_of.values() if node.op is None}
         shown.update(x for x in leaves if formulas.is_named(x) or not self._made_from(x))
         return shown | {self.cost}
 
     def _made_from(self, leaf: Node) -> list[Node]:
         """The nodes behind a constant such as 1 − Y, if they are all in the graph."""
-        found: list[Node] = []
-        for x in leaf.recipe.inputs if leaf.recipe else ():
-            if isinstance(x, weakref.ref | Node):
-                x = x if isinstance(x, Node) else x()
-                if x is None:
-                    return []
-                behind = [x] if x in self._nodes else self._made_from(x)
-                if not behind:
-                    return []
-                found += behind
+        found, steps = [], [self._steps[leaf]]
+        for step in steps:
+            if self._node_of.get(step, leaf) is not leaf:
+                found.append(self._node_of[step])
+            elif step.op is None:
+                return []
+            else:
+                steps += [x for x in step.inputs if isinstance(x, Step)]
         return found
 
     def _inputs(self, node: Node) -> Iterator[tuple[Node, bool]]:
@@ -138,7 +138,7 @@ class Diagram:
         for slot, x in enumerate(node.inputs):
             # The logits that a loss keeps for accuracy are no part of its equation.
             if type(x) is Node and not (x.requires_grad and slot in ruleless):
-                yield x, x.requires_grad
+                yield self._node_of[self._steps[x]], x.requires_grad
 
     def _trace(self, node: Node, shown: Collection[Node]) -> None:
         operands = self.operands[node] = {}
@@ -186,7 +186,7 @@ class Diagram:
         for box, paths in users.items():
             is_data = self.formulas.is_named(box.node) or self.formulas.role(box.node) in ("X", "Y")
             if box.node.op is None and (box.is_parameter or len(box.members) > 1 or not is_data):
-                box.path = tuple(takewhile(self._owns(box), common(paths)))
+                box.path = tuple(takewhile(self._owns(box), _common(paths)))
 
     def _owns(self, leaf: Box) -> Callable[[Scope | Repeat], bool]:
         """A leaf lies inside a repeat only if each round has its own."""
@@ -196,7 +196,21 @@ class Diagram:
         )
 
 
-def common(paths: Sequence[Sequence[Scope | Repeat]]) -> Path:
+def _originals(formulas: Formulas) -> dict[Step, Node]:
+    """The node of each step. Each use of a plain array is a copy, and the first stands for all."""
+    constants: dict[object, Node] = {}
+    nodes = {}
+    for node, step in formulas.program.forward.items():
+        key = None if node.requires_grad else (formulas.name(node), node.shape)
+        nodes[step] = constants.setdefault(key, node) if key else node
+        source = step
+        while key and source.op in (copy, cast):
+            source = source.inputs[0]
+            nodes.setdefault(source, nodes[step])
+    return nodes
+
+
+def _common(paths: Sequence[Sequence[Scope | Repeat]]) -> Path:
     """The groups that all of `paths` begin with."""
     levels = takewhile(lambda groups: len(set(groups)) == 1, zip(*paths, strict=False))
     return tuple(groups[0] for groups in levels)
@@ -206,5 +220,5 @@ def _path(node: Node, repeats: Collection[Repeat]) -> Path:
     path: list[Scope | Repeat] = [*calls_around(node)]
     for repeat in reversed(list(repeats)):
         ends = repeat.rounds[0][0], repeat.rounds[-1][-1]
-        path.insert(len(common([calls_around(end) for end in ends])), repeat)
+        path.insert(len(_common([calls_around(end) for end in ends])), repeat)
     return tuple(path)

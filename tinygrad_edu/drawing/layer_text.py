@@ -1,6 +1,7 @@
 """What is written on each block of the block diagram."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -61,12 +62,15 @@ class Writer:
         return next((self.home[box] for box in users if box in self.home), self._layers[0])
 
     def _titles(self) -> Iterator[list[str]]:
+        spread = Counter(x for layer in self._layers for x in set(map(layer.call_of, layer.boxes)))
         count = 0
         for layer in self._layers:
             last, first = layer.boxes[-1], count + 1
             if layer.weighted:
                 count += max((len(x.members) for x in layer.leaves if x.is_parameter), default=1)
-            calls = dict.fromkeys(call for call in map(layer.call_of, layer.boxes) if call)
+            calls = dict.fromkeys(
+                x for x in map(layer.call_of, layer.boxes) if x and spread[x] == 1
+            )
             if layer.module:
                 yield [layer.module.kind]
             elif calls:

@@ -8,7 +8,7 @@ from tinygrad_edu.drawing import palette
 FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
 _LONGEST_SPAN = 200
 _SLACK = 8  # characters that a line may run over, to end at a better place
-_BREAKS = {"+": 2, "−": 2, "=": 3, "/": 1, "⊙": 1, "←": 1}
+_BREAKS = {"+": 2, "−": 2, "=": 2, "/": 1, "⊙": 1, "←": 1}
 
 
 def visible(text: str) -> str:
@@ -45,7 +45,7 @@ def _best_break(formula: str, width: int) -> int:
             break
         depth += (c in "([") - (c in ")]")
         if c == " " and at >= width // 2 and formula[at - 1] != "=":
-            breaks.append((_BREAKS.get(formula[at + 1], 0) - depth, at))
+            breaks.append((_BREAKS.get(formula[at + 1], 0) - 2 * depth, at))
     return max(breaks)[1] if breaks else 0
 
 
