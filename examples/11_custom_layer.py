@@ -49,17 +49,20 @@ def train(layer, rng):
     shapes = [(16, 1), (16, 1), (1, 16)]
     W, b, V = (tg.Tensor(rng.normal(size=shape) / 2, requires_grad=True) for shape in shapes)
     optimizer = tg.optim.Adam([W, b, V], lr=0.03)
+    costs = []
     for step in range(301):
         cost = ((V @ layer(X, W, b) - np.sin(2 * X)) ** 2).mean()
         optimizer.zero_grad()
         cost.backward()
         optimizer.step()
+        costs.append(cost.item())
         if step % 100 == 0:
-            print(f"step {step:3}  cost {cost.item():.4f}")
+            print(f"step {step:3}  cost {costs[-1]:.4f}")
+    return costs
 
 
-def main():
-    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args()
+def main(arguments=None):
+    argparse.ArgumentParser(description=__doc__.splitlines()[0]).parse_args(arguments)
     rng = np.random.default_rng(0)
     inputs = rng.random((4, 5)), rng.random((3, 4)), rng.random((3, 1))  # all positive, alas
 
@@ -81,7 +84,7 @@ def main():
     print(f"{check_layer(layer, 'n m', 'k n', 'k 1')} sets of inputs passed.")
 
     heading("5. Training with it")
-    train(layer, rng)
+    return train(layer, rng)
 
 
 if __name__ == "__main__":

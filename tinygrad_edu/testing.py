@@ -159,6 +159,8 @@ def check_layer(
     """
     __tracebackhide__ = True
     specs = inputs or ("...",) * _required_arguments(f)
+    if not any(isinstance(spec, str | st.SearchStrategy) for spec in specs):
+        raise ValueError('There is nothing to vary. Give a shape for each array, as in "m n".')
     names, passed = argument_names(f, len(specs)), 0
 
     def check(example: _Example) -> Report:

@@ -37,7 +37,7 @@ class ArrayOp(Subject):
         """Arguments that the user's code may write to."""
         arrays = {x.path: x.value for x in self.given if isinstance(x.value, Tensor | np.ndarray)}
         arrays |= {x.path: value for x, value in zip(self.variables, point, strict=True)}
-        return self._arguments({path: _own(value) for path, value in arrays.items()})
+        return self._arguments({path: copied(value) for path, value in arrays.items()})
 
     def run(self, arguments: list[Any]) -> tuple[Array, Any]:
         result = self.f.forward(*arguments, **self.options)
@@ -76,8 +76,8 @@ class ArrayOp(Subject):
 
         dout = np.random.default_rng(0).uniform(-1, 1, out.shape)
         names, arrays = ["dout", "the output", *names], [dout.copy(), out, *leaves(arguments)]
-        before, cached = [_own(x) for x in arrays], [_own(x) for x in leaves(cache)]
-        first = self.pull(arrays[0], cache)
+        before, cached = [copied(x) for x in arrays], [copied(x) for x in leaves(cache)]
+        first = [copied(g) for g in self.pull(arrays[0], cache)]
         self.surroundings.notice_changes()
         changes = list(changed(names, before, arrays, "backward"))
         yield from changes
@@ -93,7 +93,7 @@ class ArrayCost(ArrayOp):
     def __init__(
         self, f: Any, inputs: Sequence[Any], surroundings: Surroundings, gradient: Any
     ) -> None:
-        Subject.__init__(self, f, inputs, surroundings)
+        super().__init__(f, inputs, surroundings, {})
         self.gradient = gradient
         self._choose([x for x in self.given if np.asarray(plain(x.value)).dtype.kind in "fi"])
         self._leave_out_data()
@@ -105,7 +105,7 @@ class ArrayCost(ArrayOp):
         """Keeps what gets a gradient, even `b = 0`, and the floats in the same dict or list."""
         numbers, floats = self.variables, self._floats()
         try:
-            grads = self.pull(1, map_leaves(_own, list(self.inputs))) if numbers else []
+            grads = self.pull(1, map_leaves(copied, list(self.inputs))) if numbers else []
         except BackwardError:  # it is reported when the check meets it again
             grads = []
         kept = {x.path for x, g in zip(numbers, grads, strict=False) if g is not None}
@@ -157,5 +157,6 @@ def _gradient_at(grads: Any, path: tuple[Any, ...]) -> Array:
     return None if grads is None else real_array(plain(grads))
 
 
-def _own(x: Any) -> Any:
+def copied(x: Any) -> Any:
+    """A copy of `x` that the user's code may write to, if it is an array."""
     return np.array(plain(x)) if isinstance(x, Tensor | np.ndarray) else x

@@ -8,22 +8,23 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.callers import user_frames, user_line
-from tinygrad_edu.checking.array_subjects import ArrayOp
+from tinygrad_edu.checking.array_subjects import ArrayOp, copied
 from tinygrad_edu.checking.report import Finding
 from tinygrad_edu.checking.subjects import BackwardError, Point, Subject, same
 from tinygrad_edu.checking.tensor_subjects import TensorFunction
 from tinygrad_edu.checking.trials import nudged
 from tinygrad_edu.custom import CustomOp
-from tinygrad_edu.graph import Node, ancestry, switched
+from tinygrad_edu.graph import Node, Observer, ancestry, switched
 from tinygrad_edu.op import Array, Op, Settings
 from tinygrad_edu.ops.shape import detach
 from tinygrad_edu.tensor import Tensor, apply
+from tinygrad_edu.trees import map_leaves
 
 MAX_CALLS = 50
 """The calls of one op that are checked alone, before it is taken to be right."""
 
 
-class Graph:
+class Graph(Observer):
     """One recorded call of a Tensor function. As an observer, it notes where values leave it."""
 
     def __init__(self, subject: TensorFunction, point: Point) -> None:
@@ -160,7 +161,8 @@ def _disturbs(later: Any, earlier: Any) -> bool:
     """Whether a `later` forward of a custom op changes the gradients of an `earlier` one."""
     earlier.surroundings.rewind()
     out, cache = earlier.run(earlier.copies(earlier.point))
-    undisturbed = earlier.pull(np.ones(out.shape), cache)
+    undisturbed = [copied(g) for g in earlier.pull(np.ones(out.shape), map_leaves(copied, cache))]
+    cache = map_leaves(copied, cache)  # as the op does
     later.run(later.copies(later.point))
     try:
         return not all(map(same, undisturbed, earlier.pull(np.ones(out.shape), cache)))

@@ -161,7 +161,11 @@ def _common_error(e: Evidence) -> Cause:
                 "a mean or sum along that axis is left out."
             )
         ratios = (e.claim**2).sum(axis, keepdims=True) / (e.claim * e.true).sum(axis, keepdims=True)
-        if np.count_nonzero(e.claim) >= 2 * ratios.size and e.fits(e.claim / ratios):
+        if (
+            e.nonzero.sum() >= 2 * ratios.size
+            and np.isfinite(ratios).all()
+            and e.fits(e.claim / ratios)
+        ):
             return "factor", (
                 f"is off by a factor that is the same along axis {axis} but differs across it. "
                 "Look for a count, length or scale that forward takes along that axis."

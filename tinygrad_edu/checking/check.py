@@ -122,8 +122,8 @@ def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Re
 
     cleared = [not_wrong(outcome, i) for i, outcome in enumerate(outcomes)]
     failing = [i for i, result in enumerate(cleared) if result is None]
-    # Where a side effect spoils the gradients, it is the only cause worth telling.
-    explain = not any(f.cause == "state" or (graph and f.op is None) for f in findings)
+    # Most side effects can spoil gradients, and a diagnosis of those would mislead.
+    explain = all(finding.input == "dout" for finding in findings)
     if graph and failing and explain:
         traced = Graph(graph.subject, outcomes[failing[0]].trial.point).faults(failing, check_part)
         findings, explain = findings + traced, not traced

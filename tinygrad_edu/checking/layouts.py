@@ -117,7 +117,8 @@ def misplaced(e: Evidence) -> Cause:
     lost = e.wrong & e.nonzero
     found = _places_of(e, e.values[lost], e.noise[lost])
     by_chance = _places_of(e, 1.01 * e.values[lost], e.noise[lost])
-    if not lost.any() or (by_chance >= 0).mean() > 0.2:
+    # A gradient of a few repeated values, such as ±1, has them everywhere.
+    if not lost.any() or (by_chance >= 0).mean() > 0.2 or np.ptp(np.abs(e.claim.flat[found])) == 0:
         return None
     shifts = Counter(
         tuple(np.subtract(index_of(here, e.x.shape), index_of(there, e.x.shape)).tolist())

@@ -109,23 +109,22 @@ def _place_regions(e: Evidence) -> Regions:
     """Sets of elements that a wrong bound or slice might single out."""
     shape, places = e.x.shape, np.indices(e.x.shape, sparse=True)
 
-    def sliced(axis: int, text: object) -> str:
-        return f"{e.name}[{', '.join(str(text) if a == axis else ':' for a in range(len(shape)))}]"
-
-    for axis, place in enumerate(places if len(shape) > 1 else ()):
-        k = int(e.pick(place)[e.wrong][0])
-        noun = ["row", "column"][axis] if len(shape) == 2 else "slice"
-        which = {0: "its first", shape[axis] - 1: "its last"}.get(k, "one")
-        yield place == k, f"in {which} {noun}, {sliced(axis, k)}"
+    for axis, place in enumerate(places):
+        ks = np.unique(e.pick(place)[e.wrong]).tolist()
+        before, after = ":, " * axis, ", :" * (len(shape) - axis - 1)
+        if len(shape) > 1 and len(ks) == 1:
+            yield place == ks[0], f"in {e.name}[{before}{ks[0]}{after}]"
+        elif _can_fit_bounds(e):
+            span = (ks[0] <= place) & (place <= ks[-1])
+            yield span, f"in {e.name}[{before}{ks[0]}:{ks[-1] + 1}{after}]"
+            if len(shape) > 1:
+                yield np.isin(place, ks), f"in {e.name}[{before}{ks}{after}]"
     for axes in subsets(range(len(shape)))[1:]:
         for ends, name in ((0,), "first"), ((-1,), "last"), ((0, -1), "first and last"):
             edges = [places[a] == end % shape[a] for a in axes for end in ends]
             if len(edges) > 1:
                 where = f"on the border, at the {name} index of {axes_named(axes)}"
                 yield np.any(np.broadcast_arrays(*edges), axis=0), where
-    for axis, place in enumerate(places if _can_fit_bounds(e) else ()):
-        low, high = e.pick(place)[e.wrong].min(), e.pick(place)[e.wrong].max()
-        yield (low <= place) & (place <= high), f"in {sliced(axis, f'{low}:{high + 1}')}"
     if e.wrong.sum() <= ENOUGH < (e.telling & ~e.wrong).sum():
         listed = ", ".join(f"{e.name}{list(index_of(k, shape))}" for k in e.at[e.wrong])
         yield np.isin(np.arange(e.x.size), e.at[e.wrong]).reshape(shape), f"at {listed}"

@@ -2,7 +2,6 @@
 
 import html
 import math
-import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -111,8 +110,8 @@ class Report:
         """The findings, with those that say the same of several inputs told once."""
         alike: dict[str, list[Finding]] = {}
         for finding in self.findings:
-            name = re.escape(str(finding.input))
-            alike.setdefault(re.sub(rf"\b{name}(?!\w)", "", finding.message), []).append(finding)
+            text = finding.message.replace(f"gradient of {finding.input} ", "")
+            alike.setdefault(text.replace(f"from {finding.input} ", ""), []).append(finding)
         messages = []
         for first, *rest in list(alike.values())[:MAX_FINDINGS]:
             others = ", ".join(str(finding.input) for finding in rest)

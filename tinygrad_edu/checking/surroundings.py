@@ -21,7 +21,7 @@ from tinygrad_edu.nn import Module
 from tinygrad_edu.tensor import Tensor
 
 # Anything larger is taken to be a data set, which a forward pass only reads.
-MAX_ENTRIES, MAX_ELEMENTS = 10_000, 2**24
+MAX_ENTRIES, MAX_ELEMENTS = 50_000, 2**24
 
 _LIBRARIES = (
     os.path.dirname(os.path.dirname(__file__)) + os.sep,
@@ -83,6 +83,7 @@ class Surroundings:
         self.reached: list[tuple[str, Any]] = []
         self._saved: list[_Saved] = []
         self._restless: dict[_Saved, None] = {}
+        self._room = MAX_ENTRIES
         queue, seen = list(roots), set()
         for name, thing in queue:  # the list grows as it is read
             if id(thing) not in seen and not isinstance(thing, str | int | float | None):
@@ -101,7 +102,8 @@ class Surroundings:
                 )
         elif isinstance(thing, np.random.Generator | np.random.RandomState | random.Random):
             self._saved.append(_saved_generator(thing))
-        elif isinstance(thing, dict | list | tuple) and len(thing) <= MAX_ENTRIES:
+        elif isinstance(thing, dict | list | tuple) and len(thing) <= max(self._room, 20):
+            self._room -= len(thing)
             self._saved.append(entries := _saved_container(thing))
             yield from ((f"{name}[{key!r}]", item) for key, item in entries.before.items())
         elif isinstance(thing, CellType) and thing != CellType():  # not an empty one
