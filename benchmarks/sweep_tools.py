@@ -33,16 +33,28 @@ def gradcheck(library, n):
     return lambda: library.gradcheck(layer, W, X)
 
 
-def tool(name, use):
-    def build(tg, layers):
-        A = tg.randn(8, 20)
-        for _ in range(layers):
-            W, b = tg.randn(8, 8, requires_grad=True), tg.zeros((8, 1), requires_grad=True)
-            A = tg.tanh(W @ A + b)
-        cost = (A**2).mean()
-        return lambda: use(tg, cost)
+def deep_net(tg, layers):
+    A = tg.randn(8, 20)
+    for _ in range(layers):
+        W, b = tg.randn(8, 8, requires_grad=True), tg.zeros((8, 1), requires_grad=True)
+        A = tg.tanh(W @ A + b)
+    return (A**2).mean()
 
-    return Case(name, build, (2, 10, 100), ("tg",))
+
+def recurrent_net(tg, steps):
+    W, U = (tg.randn(8, 8, requires_grad=True) for _ in "WU")
+    X, H = tg.randn(steps, 8, 20), tg.zeros((8, 20))
+    for x in X:
+        H = tg.tanh(W @ H + U @ x)
+    return (H**2).mean()
+
+
+def tool(name, model, sizes):
+    def build(tg, size):
+        cost = model(tg, size)
+        return lambda: tg.draw(cost)._repr_svg_() if name == "draw" else str(tg.explain(cost))
+
+    return Case(f"{name} {model.__name__}", build, sizes, ("tg",))
 
 
 ONE_PASS, MATRIX = (9, 210, 660), (5, 60, 190)
@@ -53,6 +65,6 @@ CASES = [
     transform("jacobian", jacobian, MATRIX),
     transform("hessian", lambda t, f, x: t.hessian(lambda x: f(x).sum())(x), MATRIX),
     Case("gradcheck", gradcheck, (4, 16, 50), ("tg", "torch")),
-    tool("explain", lambda tg, cost: str(tg.explain(cost))),
-    tool("draw", lambda tg, cost: tg.draw(cost)._repr_svg_()),
+    *[tool(name, deep_net, (2, 5, 50)) for name in ("explain", "draw")],
+    *[tool(name, recurrent_net, (2, 20, 200)) for name in ("explain", "draw")],
 ]

@@ -94,7 +94,11 @@ def test_the_readme_shows_what_its_code_prints_and_draws(tmp_path, monkeypatch, 
     exec(code, {})
     assert equations in re.sub(r"(?m)^ +", "", capsys.readouterr().out)
     drawn, shown = (
-        set("".join(ElementTree.parse(folder / "two_layers.svg").getroot().itertext()).split())
+        set(
+            "".join(
+                ElementTree.parse(folder / "two_layers_blocks.svg").getroot().itertext()
+            ).split()
+        )
         for folder in (tmp_path, ROOT / "docs" / "images")
     )
     assert drawn == shown
