@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+Index: TypeAlias = int | str  # a number, or the name of an i64
 
-def element_type(dtype: np.dtype[Any], in_memory: bool = False) -> str:
+
+def element_type(dtype: np.dtype[Any]) -> str:
     if dtype.kind == "f":
         return "float" if dtype.itemsize == 4 else "double"
-    return "i1" if dtype.kind == "b" and not in_memory else f"i{8 * dtype.itemsize}"
+    return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
 class Assembler:
@@ -32,10 +34,18 @@ class Assembler:
             self.do(f"{name} = {instruction}")
         return self._known[instruction]
 
-    def intrinsic(self, name: str, result: str, *arguments: tuple[str, Any]) -> str:
-        types = ", ".join(kind for kind, _ in arguments)
-        self.declarations[f"declare {result} @llvm.{name}({types})"] = None
-        return f"call {result} @llvm.{name}({', '.join(f'{k} {x}' for k, x in arguments)})"
+    def intrinsic(self, name: str, result: str, *arguments: object) -> str:
+        """The instruction that calls it. Each argument prints as its type and then its value."""
+        texts = list(map(str, arguments))
+        types = [
+            text[: text.index(">") + 1] if text[0] == "<" else text.split()[0] for text in texts
+        ]
+        self.declarations[f"declare {result} @llvm.{name}({', '.join(types)})"] = None
+        return f"call {result} @llvm.{name}({', '.join(texts)})"
+
+    def mask(self, lanes: int, valid: int) -> Vector:
+        bits = ", ".join(f"i1 {int(lane < valid)}" for lane in range(lanes))
+        return Vector(self, f"<{bits}>", np.dtype(bool), lanes)
 
     def constant(self, number: Any, dtype: Any, lanes: int) -> Vector:
         dtype = np.dtype(dtype)
@@ -47,9 +57,9 @@ class Assembler:
 
     def loop(
         self,
-        start: Any,
-        stop: Any,
-        body: Callable[[Any, list[Vector]], list[Vector]],
+        start: Index,
+        stop: Index,
+        body: Callable[[Index, list[Vector]], list[Vector]],
         carried: list[Vector],
     ) -> list[Vector]:
         """`for i in range(start, stop): carried = body(i, carried)`, for at least one `i`."""
@@ -91,6 +101,9 @@ class Vector:
     def like(self, name: str) -> Vector:
         return Vector(self.code, name, self.dtype, self.lanes)
 
+    def element(self, lane: int) -> str:
+        return self.code.value(f"extractelement {self}, i32 {lane}")
+
     def spread(self, x: Any) -> Vector:
         return x if isinstance(x, Vector) else self.code.constant(x, self.dtype, self.lanes)
 
@@ -110,7 +123,7 @@ class Vector:
 
     def call(self, name: str, *others: Any) -> Vector:
         """An intrinsic whose arguments and result all have this type."""
-        arguments = [(self.type, self.spread(x).name) for x in (self, *others)]
+        arguments = map(self.spread, (self, *others))
         return self.then(self.code.intrinsic(f"{name}.{self.suffix}", self.type, *arguments))
 
     def convert(self, how: str, dtype: Any) -> Vector:

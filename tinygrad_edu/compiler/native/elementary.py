@@ -54,12 +54,19 @@ def exp(x: Vector) -> Vector:
     return (q + 1) * _two_to(half, x) * _two_to(n - half, x)
 
 
+def expm1(x: Vector) -> Vector:
+    x = (x < -40).choose(-40, x)
+    n, q = _split_exp(x)
+    scale = _two_to(n, x)
+    return (x > 40).choose(exp(x), multiply_add(scale, q, scale - 1)).call("copysign", x)
+
+
 def tanh(x: Vector) -> Vector:
     size = x.call("fabs")
     n, q = _split_exp((size > 20).choose(20, size) * 2)
     scale = _two_to(n, x)
-    expm1 = multiply_add(scale, q, scale - 1)
-    return (expm1 / (expm1 + 2)).call("copysign", x)
+    grown = multiply_add(scale, q, scale - 1)  # exp(2x) − 1
+    return (grown / (grown + 2)).call("copysign", x)
 
 
 def log(x: Vector) -> Vector:
@@ -130,6 +137,7 @@ FUNCTIONS: dict[str, Callable[..., Vector]] = {
     "ceil": lambda x: x.call("ceil"),
     "rint": lambda x: x.call("rint"),
     "exp": exp,
+    "expm1": expm1,
     "log": log,
     "log1p": log1p,
     "tanh": tanh,

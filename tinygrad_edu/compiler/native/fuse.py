@@ -7,7 +7,7 @@ from typing import Any
 
 from tinygrad_edu.compiler.native.values import Value, View
 
-COSTS = {"divide": 8, "sqrt": 8, "exp": 20, "log": 35, "log1p": 45, "tanh": 30}
+COSTS = {"divide": 8, "sqrt": 8, "exp": 20, "expm1": 40, "log": 35, "log1p": 45, "tanh": 30}
 """Roughly, in vector instructions. Anything else costs 1."""
 
 MAX_FUSED = 80  # maps in one kernel, which keeps compile time in step with the program's length

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 from llvmlite import binding as llvm
 
 MAX_THREADS = 8
+LINE_BYTES = 64  # of a line of the cache
+CACHE_BYTES = 1 << 18  # what a core can count on finding in its own cache again
 
 
 class Host(NamedTuple):

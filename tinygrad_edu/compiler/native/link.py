@@ -1,5 +1,6 @@
 """Runs the native stages on a program, and ties its kernels, NumPy calls and memory together."""
 
+import functools
 import itertools
 import struct
 from collections.abc import Iterator
@@ -51,7 +52,7 @@ class Executable:
         outputs = self._outputs.take()
         arrays = [*inputs, *outputs, *self._memory.fixed]
         try:
-            self._pack(self._scalars, 0, *itertools.compress(inputs, self._is_number))
+            self._pack(*itertools.compress(inputs, self._is_number))
             for segment in self._segments:
                 segment(arrays)
                 if True in self._refusals:
@@ -68,18 +69,18 @@ class Executable:
     def _input_places(self) -> list[Access]:
         """Arrays are read where they lie. Python numbers are packed, eight bytes apart."""
         self._is_number = list(map(self.program.is_number, self.program.inputs))
-        self._scalars = np.zeros(8 * sum(self._is_number), np.uint8)
+        numbers = np.zeros(8 * sum(self._is_number), np.uint8)
         places, formats = [], list[str]()
         for slot, value in enumerate(self.lowered.inputs):
             size = value.dtype.itemsize
             if self._is_number[slot]:
-                buffer = Buffer(1, value.dtype, self._scalars)
+                buffer = Buffer(1, value.dtype, numbers)
                 places.append(Access(buffer, 8 // size * len(formats), ()))
                 formats.append(f"{value.dtype.char}{8 - size}x")
             else:
                 strides = tuple(stride // size for stride in self.program.strides[value.how])
                 places.append(Access(Buffer(value.whole.size, value.dtype, slot), 0, strides))
-        self._pack = struct.Struct("".join(formats)).pack_into
+        self._pack = functools.partial(struct.Struct("".join(formats)).pack_into, numbers.data, 0)
         return places
 
     def _output_places(self) -> Iterator[Access]:

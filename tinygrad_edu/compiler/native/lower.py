@@ -2,7 +2,9 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -74,12 +76,11 @@ def _computed(step: Step, lowered: Lowered) -> View:
     ]
     views = [x.view for x in operands if x.view is not None]
     site = Site(np.shape(step.value), np.result_type(step.value), [])
+    arrays: list[Site | View] = [site, *views]
     try:
-        if not (_has_rule(step.op) and is_native(site.dtype) and 0 not in site.shape):
+        if not all(0 not in x.shape and is_native(x.dtype) for x in arrays):
             raise Unsupported
-        if not all(x.size and is_native(x.dtype) for x in views):
-            raise Unsupported
-        result = RULES[step.op.name](site, *operands, **step.settings)  # type: ignore[union-attr]
+        result = _rule_for(step.op)(site, *operands, **step.settings)
         result = result.astype(site.dtype).reshape(site.shape)
     except Unsupported:
         call = Value("call", site.shape, site.dtype, views, step)
@@ -89,10 +90,13 @@ def _computed(step: Step, lowered: Lowered) -> View:
     return result
 
 
+def _no_rule(*operands: Any, **settings: Any) -> View:
+    raise Unsupported
+
+
 @functools.lru_cache(maxsize=512)
-def _has_rule(op: Op) -> bool:
+def _rule_for(op: Op) -> Callable[..., View]:
     """Rules go by name, but a user's op may bear the name of one of ours."""
-    ours = [
-        module for name, module in list(sys.modules.items()) if name.startswith("tinygrad_edu.")
-    ]
-    return op.name in RULES and any(op is x for module in ours for x in vars(module).values())
+    modules = [x for name, x in list(sys.modules.items()) if name.startswith("tinygrad_edu.")]
+    is_ours = any(op is x for module in modules for x in vars(module).values())
+    return RULES.get(op.name, _no_rule) if is_ours and not op.impure else _no_rule

@@ -10,22 +10,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tinygrad_edu.compiler.native.host import LINE_BYTES
 from tinygrad_edu.compiler.native.nests import Access, Buffer, Task
 from tinygrad_edu.op import Shape
 
-_LINE = 64  # bytes in a line of the cache
-
 
 def _aligned(size: int) -> NDArray[np.uint8]:
-    raw = np.empty(size + _LINE, np.uint8)
-    start = -raw.ctypes.data % _LINE
+    raw = np.empty(size + LINE_BYTES, np.uint8)
+    start = -raw.ctypes.data % LINE_BYTES
     return raw[start : start + size]
 
 
 def _rounded(size: int) -> int:
     """Up to one of four sizes per doubling, so that similar buffers can share a place."""
-    step = max(_LINE, 1 << max(size.bit_length() - 3, 0))
-    return math.ceil(size / step) * step + _LINE  # one line more keeps buffers out of step
+    step = max(LINE_BYTES, 1 << max(size.bit_length() - 3, 0))
+    return math.ceil(size / step) * step + LINE_BYTES  # one line more keeps buffers out of step
 
 
 def _scratch_offsets(tasks: Sequence[Task]) -> tuple[dict[Buffer, int], int]:
@@ -71,8 +70,8 @@ class Memory:
 
 def _new_array(shape: Shape, access: Access) -> NDArray[Any]:
     """Every view of it will refer to it, and not to some base of its own."""
-    size, memory = access.buffer.nbytes, None
-    if size > 4096:
+    memory: Any = None
+    if (size := access.buffer.nbytes) > 4096:
         memory = (ctypes.c_char * size).from_buffer(_aligned(size).data)
     return np.ndarray(shape, access.buffer.dtype, memory, 0, access.byte_strides)
 
@@ -85,7 +84,7 @@ _UNSHARED = _references([object()])[0]
 
 
 class Outputs:
-    """Two sets of arrays, used in turn: a training step reads the one while it writes the other.
+    """Two sets of arrays, since a training step reads the one while it writes the other.
 
     An array that anything else still refers to is left to its holder, and replaced.
     """
@@ -93,10 +92,13 @@ class Outputs:
     def __init__(self, layouts: Sequence[tuple[Shape, Access]]) -> None:
         self._layouts = layouts
         self._all_unshared = [_UNSHARED] * len(layouts)
+        sizes = [access.buffer.nbytes for _, access in layouts]
+        self._largest = sizes.index(max(sizes)) if sizes else None
         self._sets: list[list[Any]] = [[None] * len(layouts), [None] * len(layouts)]
 
     def take(self) -> list[Any]:
-        self._sets.reverse()
+        if self._largest is not None and getrefcount(self._sets[0][self._largest]) != _UNSHARED:
+            self._sets.reverse()
         arrays = self._sets[0]
         if (counts := _references(arrays)) != self._all_unshared:
             for i, count in enumerate(counts):

@@ -48,6 +48,9 @@ class Access(NamedTuple):
         count = math.prod(n for n, stride in zip(shape, self.strides, strict=False) if stride)
         return min(count, self.buffer.size)
 
+    def bytes_reached(self, shape: Sequence[int]) -> int:
+        return self.reach(shape) * self.buffer.dtype.itemsize
+
 
 def dense(shape: Shape, dtype: np.dtype[Any], order: Sequence[int] | None = None) -> Access:
     """A new buffer, with its axes in `order`, outermost first."""
@@ -76,6 +79,11 @@ class Line(NamedTuple):
     args: tuple[int, ...] = ()
     detail: Any = None
 
+    @property
+    def is_indexed(self) -> bool:
+        """Whether its last argument is an offset in memory."""
+        return len(self.args) == {"load": 1, "store": 2, "add_to": 2}.get(self.name)
+
 
 WRITES = ("store", "add_to", "reduce")
 
@@ -99,6 +107,18 @@ class Nest:
     def cost(self) -> int:
         """Of one pass through the body."""
         return sum(COSTS.get(line.name, 1) for line in self.body if line.name != "literal")
+
+    @property
+    def adds(self) -> bool:
+        return self.body[-1].name == "add_to"
+
+    @property
+    def is_product(self) -> bool:
+        return self.body[-1].name == "reduce" and len(self.body[-1].args) == 2
+
+    @property
+    def factors(self) -> list[Access]:
+        return [self.accesses[self.body[i].detail] for i in self.body[-1].args]
 
     def add(self, line: Line) -> int:
         if line not in self.body:
@@ -145,18 +165,16 @@ class Nest:
 
     def absorb(self, later: Nest) -> bool:
         """Does the work of the next nest in the same loops, if that gives the same result."""
-        plain = all(
-            len(line.args) == (line.name == "store") and line.name in ("load", "store")
-            for line in self.body + later.body
-            if line.name in ("load", *WRITES)
-        )
+        lines = self.body + later.body
+        if self.shape != later.shape or self.cost > 100:
+            return False
+        if any(line.is_indexed or line.name in ("add_to", "reduce") for line in lines):
+            return False
         written = {self.accesses[x.detail]: x.args[0] for x in self.body if x.name == "store"}
         buffers = {x.buffer for x in written}
-        if not plain or self.shape != later.shape or len(written) >= 4 or self.cost > 100:
-            return False
-        if any(x.buffer in buffers and x not in written for x in later.accessed("load")):
-            return False
-        if any(x.buffer in buffers for x in later.accessed("store")):
+        # The later one may read what this one writes, but only at the very same place.
+        others = [x for x in later.accessed("load") if x not in written] + later.accessed("store")
+        if len(written) >= 4 or any(x.buffer in buffers for x in others):
             return False
         moved: list[int] = []
         for line in later.body:

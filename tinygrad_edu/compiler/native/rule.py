@@ -20,7 +20,7 @@ class Operand(NamedTuple):
 
     @property
     def shape(self) -> Shape:
-        return np.shape(self.example)
+        return tuple(np.shape(self.example))
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -1,7 +1,7 @@
 """Lowering rules for the ops that rearrange, index, join and multiply arrays."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from tinygrad_edu.op import Shape
 from tinygrad_edu.ops.indexing import ARRAY, Key, parts_of
 from tinygrad_edu.ops.shape import along
 
-# Past this many multiplications BLAS wins: it packs its operands, and uses every core.
+# Past this many multiplications, BLAS is as quick, and on many cores it is quicker.
 MAX_NATIVE_PRODUCT = 1 << 30
 
 
@@ -38,7 +38,7 @@ def checked(site: Site, indices: Operand, low: int, high: int) -> View:
 
 
 def _indexed(site: Site, x: View, key: Key, arrays: Sequence[Operand]) -> tuple[View, list[View]]:
-    """`x[key]`, with the axes that arrays index left at the end, and the index for each of those."""
+    """`x[key]`, but with the axes that arrays index left at the end, and an index for each."""
     if any(isinstance(part, bool | np.bool_) for part in key):
         raise Unsupported
     is_advanced = [not (part is None or part is ... or isinstance(part, slice)) for part in key]
@@ -107,6 +107,26 @@ def _concatenate(site: Site, *parts: Operand, axis: int, stacks: bool = False) -
     return out
 
 
+def _roll(site: Site, operand: Operand, shift: Shape, axis: Shape | None) -> View:
+    if axis is None or len(axis) != len(shift):
+        raise Unsupported
+    x = operand.to(site.dtype)
+    for count, given in zip(shift, axis, strict=True):
+        out, i = canvas(x.shape, x.dtype), given % x.ndim
+        cut = count % x.shape[i]
+        write(out[along(i, slice(cut, None))], x[along(i, slice(x.shape[i] - cut))])
+        write(out[along(i, slice(cut))], x[along(i, slice(x.shape[i] - cut, None))])
+        x = out
+    return x
+
+
+def _diagonal(site: Site, operand: Operand, offset: int) -> View:
+    x, row = operand.to(site.dtype), len(site.shape) - 1
+    axes = [(n, {axis: 1}) for axis, n in enumerate(site.shape[:-1])]
+    start = {row: max(-offset, 0), row + 1: max(offset, 0)}
+    return x.along([*axes, (site.shape[-1], {row: 1, row + 1: 1})], start)
+
+
 def contract(
     factors: Sequence[View], terms: Sequence[Sequence[Any]], result: Sequence[Any]
 ) -> View:
@@ -117,15 +137,14 @@ def contract(
     if math.prod(lengths.values()) > MAX_NATIVE_PRODUCT:
         raise Unsupported
     labels = [*result, *(c for c in lengths if c not in result)]
-    spread = [
-        x.along(
-            [
-                (lengths[c], {i: 1 for i, d in enumerate(term) if d == c and x.shape[i] > 1})
-                for c in labels
-            ]
+
+    def spread_out(x: View, term: Sequence[Any]) -> View:
+        moving = [(i, c) for i, c in enumerate(term) if x.shape[i] > 1]
+        return x.along(
+            [(lengths[label], {i: 1 for i, c in moving if c == label}) for label in labels]
         )
-        for x, term in zip(factors, terms, strict=True)
-    ]
+
+    spread = list(map(spread_out, factors, terms))
     if len(spread) == 1:
         return reduce("add", spread[0], range(len(result), len(labels)))
     return product(spread[0], spread[1], len(result))
@@ -150,11 +169,14 @@ def _same_elements(site: Site, x: Operand, **settings: Any) -> View:
     return x.to(site.dtype)
 
 
+def _full_like(site: Site, x: Operand, fill_value: Any, dtype: Any) -> View:
+    return literal(fill_value, site.dtype).broadcast(site.shape)
+
+
 def positions(shape: Shape, axis: int) -> View:
     """0, 1, 2, ... along `axis`, to broadcast against `shape`."""
-    return constant(np.arange(shape[axis], dtype=np.int32))[
-        (slice(None), *[None] * (len(shape) - axis - 1))
-    ]
+    numbers = constant(np.arange(shape[axis], dtype=np.int32))
+    return numbers.reshape(numbers.shape + (1,) * (len(shape) - axis - 1))
 
 
 def first_position(x: View, peak: View, axis: int) -> View:
@@ -163,10 +185,12 @@ def first_position(x: View, peak: View, axis: int) -> View:
     return reduce("minimum", where(found, positions(x.shape, axis), x.shape[axis]), [axis])
 
 
-def _arg(name: str) -> Any:
+def _arg(name: str) -> Callable[..., View]:
     def rule(site: Site, operand: Operand, axis: int | None, keepdims: bool) -> View:
         x = operand.to(np.int8 if operand.dtype == np.bool_ else operand.dtype)
         x, axis = (x.reshape((x.size,)), 0) if axis is None or not x.ndim else (x, axis % x.ndim)
+        if axis == x.ndim - 1 and x.shape[axis] > 4096:  # which NumPy does in a single pass
+            raise Unsupported
         return first_position(x, reduce(name, x, [axis]), axis)
 
     return rule
@@ -176,9 +200,9 @@ RULES: Rules = {
     **dict.fromkeys(["copy", "detach", "astype", "reshape"], _same_elements),
     "transpose": lambda site, x, axes: x.to(site.dtype).transpose(axes),
     "broadcast_to": lambda site, x, shape: x.to(site.dtype).broadcast(site.shape),
-    "full_like": lambda site, x, fill_value, dtype: literal(fill_value, site.dtype).broadcast(
-        site.shape
-    ),
+    "full_like": _full_like,
+    "diagonal": _diagonal,
+    "roll": _roll,
     "index": _index,
     "scatter_add": _scatter_add,
     "put": _put,

@@ -32,7 +32,6 @@ from tinygrad_edu.op import Shape
 from tinygrad_edu.ops import gaussian
 from tinygrad_edu.ops.windows import Window
 
-_ALL = slice(None)
 _WIDE_BATCH = 8  # from here on, images are laid out with the batch innermost
 
 
@@ -105,10 +104,10 @@ def _unfold(site: Site, x: Operand, fill: Operand, window: Window) -> View:
     return _windows(whole, window, site.shape[-2:])
 
 
-def _fold(site: Site, x: Operand, window: Window, shape: Shape) -> View:
-    whole, inside = _blank(shape, window, literal(0, site.dtype))
+def _folded(x: View, window: Window, shape: Shape) -> View:
+    whole, inside = _blank(shape, window, literal(0, x.dtype))
     windows = _windows(whole, window, x.shape[-2:])
-    parts = x.to(site.dtype).reshape(windows.shape)
+    parts = x.reshape(windows.shape)
     if all(d * (k - 1) < s for k, s, _, d in zip(*window, strict=True)):  # no two overlap
         if windows.size == whole.size:
             whole.base.how.clear()  # they cover it, so it needs no zeros first
@@ -132,10 +131,13 @@ def _grouped(weight: View, groups: int) -> View:
     return weight.reshape((groups, weight.shape[0] // groups, *weight.shape[1:]))
 
 
+def _batch_product(a: View, b: View, kept: int) -> View:
+    out = product(a, b, kept)
+    return _batch_innermost(out) if out.base.kind == "product" else out
+
+
 def _convolve(patches: View, kernel: View) -> View:
-    out = product(patches, kernel[:, :, None, None], kept=5)
-    if out.base.kind == "product":
-        _batch_innermost(out)
+    out = _batch_product(patches, kernel[:, :, None, None], kept=5)
     return out.reshape((out.shape[0], out.shape[1] * out.shape[2], *out.shape[3:]))
 
 
@@ -157,19 +159,24 @@ def _conv_weight_grad(site: Site, *operands: Operand, window: Window, groups: in
 def _conv_input_grad(
     site: Site, *operands: Operand, window: Window, groups: int, shape: Shape
 ) -> View:
-    """A convolution of `g`, spread out among zeros, with the kernel turned round."""
     g, weight = site.floats(*operands)
+    kernel = _grouped(weight, groups)
+    if window.stride != (1, 1):  # each window's gradient, and then those added up
+        rows = g.reshape((g.shape[0], groups, 1, g.shape[1] // groups, *g.shape[2:], 1, 1))
+        columns = kernel.transpose([0, 2, 1, 3, 4])[None, :, :, :, None, None]
+        order = [0, 6, 7, 1, 2, 4, 5, 3]
+        parts = _batch_product(rows.transpose(order), columns.transpose(order), kept=7)
+        merged = parts.reshape((*parts.shape[:3], shape[1], *g.shape[2:]))
+        return _folded(merged.transpose([1, 2, 0, 3, 4, 5]), window, shape)
+
+    # A convolution of `g`, set among zeros, with the kernel turned round.
     site.refuse_if(~(absolute(weight) < np.inf))  # which times those zeros would be NaN
     reach = [d * (k - 1) for k, d in zip(window.size, window.dilation, strict=True)]
-    sides = [n + r for n, r in zip(window.padded(shape), reach, strict=True)]
-    spread = _batch_innermost(canvas((*g.shape[:2], *sides), site.dtype, literal(0, site.dtype)))
-    places = zip(reach, window.stride, g.shape[2:], strict=True)
-    write(spread[(_ALL, _ALL, *(slice(r, r + s * (n - 1) + 1, s) for r, s, n in places))], g)
+    among_zeros = window._replace(padding=tuple((n, n) for n in reach))
     (top, _), (left, _) = window.padding
-    patches = _patches(spread[:, :, top:, left:], window._replace(stride=(1, 1)), shape[2:], groups)
-    return _convolve(
-        patches, _grouped(weight, groups).transpose([0, 2, 1, 3, 4])[:, :, :, ::-1, ::-1]
-    )
+    whole = _padded(g, among_zeros, literal(0, site.dtype))[:, :, top:, left:]
+    turned = kernel.transpose([0, 2, 1, 3, 4])[:, :, :, ::-1, ::-1]
+    return _convolve(_patches(whole, window, shape[2:], groups), turned)
 
 
 def _is_first(site: Site, windows: Operand, peak: Operand) -> View:
@@ -185,7 +192,7 @@ RULES: Rules = {
     "one_hot": _one_hot,
     "cross_entropy": _cross_entropy,
     "unfold": _unfold,
-    "fold": _fold,
+    "fold": lambda site, x, window, shape: _folded(x.to(site.dtype), window, shape),
     "first_max": lambda site, x: reduce("maximum", site.floats(x)[0], [0]),
     "is_first": _is_first,
     "conv": _conv,

@@ -1,4 +1,4 @@
-"""Lowering rules for elementwise ops, reductions and losses. NaN and inf fall as in the forwards."""
+"""Lowering rules for elementwise ops and reductions. NaN and inf fall as in the forwards."""
 
 import math
 from collections.abc import Callable
@@ -152,7 +152,7 @@ def _softmax(x: View, axis: Shape) -> View:
     return exp(shifted) / total
 
 
-def log_softmax(x: View, axis: Shape) -> View:
+def _log_softmax(x: View, axis: Shape) -> View:
     shifted, _, total = below_peak(x, axis)
     return shifted - log(total)
 
@@ -167,22 +167,29 @@ def _expect(site: Site, x: Operand, truth: bool) -> View:
     return literal(True, BOOL)
 
 
+def _norm(x: View, axis: Shape, p: float) -> View:
+    if p != 2:
+        raise Unsupported
+    return sqrt(reduce("add", x * x, axis))
+
+
+_PRIMITIVE = (
+    "divide",
+    "sqrt",
+    "exp",
+    "expm1",
+    "log",
+    "log1p",
+    "tanh",
+    "abs",
+    "floor",
+    "ceil",
+    "rint",
+)
 _FLOAT_FUNCTIONS: dict[str, Callable[..., View]] = {
-    **{
-        name: partial(apply, name)
-        for name in (
-            "divide",
-            "sqrt",
-            "exp",
-            "log",
-            "log1p",
-            "tanh",
-            "abs",
-            "floor",
-            "ceil",
-            "rint",
-        )
-    },
+    **{name: partial(apply, name) for name in _PRIMITIVE},
+    "times": lambda x, y: where(x.equals(0) | y.equals(0), 0, x * y),
+    "norm": _norm,
     "reciprocal": lambda x: 1 / x,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, absolute(x))),
     "sigmoid": lambda z: 1 / (exp(-z) + 1),
@@ -192,7 +199,7 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., View]] = {
     "var": _variance,
     "std": lambda x, **how: sqrt(_variance(x, **how)),
     "softmax": _softmax,
-    "log_softmax": log_softmax,
+    "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
 }
 _NUMBER_FUNCTIONS: dict[str, Callable[..., View]] = {

@@ -1,13 +1,13 @@
 """Stage 6, schedule: lay each stored value out in memory, and make the loop nests that fill it."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tinygrad_edu.compiler.native import tiling
+from tinygrad_edu.compiler.native import products
+from tinygrad_edu.compiler.native.blocks import in_blocks
 from tinygrad_edu.compiler.native.host import Host
 from tinygrad_edu.compiler.native.nests import (
     Access,
@@ -100,7 +100,7 @@ class Schedule:
         return total
 
     def _run(self, nest: Nest, order: Sequence[int]) -> None:
-        for part in tiling.in_blocks(nest.collapsed(order), self.host):
+        for part in in_blocks(nest.collapsed(order), self.host):
             last = self.tasks[-1] if self.tasks else None
             if not (isinstance(last, Nest) and last.absorb(part)):
                 self.tasks.append(part)
@@ -146,39 +146,39 @@ class Schedule:
         shape, kept = value.args[0].shape, len(value.shape)
         wanted = self.wanted.get(value)
         usual = order_of(wanted.strides) if wanted else range(kept)
-        inner = [axis for axis in usual if shape[axis] > 1][-1:]
-        operands = [self.access(x) for x in value.args]
+        inner = next((axis for axis in reversed(usual) if shape[axis] > 1), None)
         vector = value.inner
         if vector is None:
-            vector = tiling.vector_axis(shape, kept, operands, inner, self.host)
-        operands = [self._contiguous_along(x, vector) for x in value.args]
+            vector = products.vector_axis(value, [*map(self.access, value.args)], inner, self.host)
 
         order = sorted(usual, key=lambda axis: axis == vector)
-        fits = vector >= kept or [vector] == inner
+        fits = vector >= kept or vector == inner
         target = wanted if wanted and fits else dense(value.shape, value.dtype, order)
         nest = Nest(shape, reduced=len(shape) - kept, combine="add", computes=[value])
-        nest.touch("reduce", target, *(nest.touch("load", x) for x in operands))
-        reduced = [a for a in order_of(nest.largest_read().strides) if a >= kept]
+        factors = [nest.touch("load", self._factor(x, vector)) for x in value.args]
+        nest.touch("reduce", target, *factors)
+        reduced = [axis for axis in order_of(nest.largest_read().strides) if axis >= kept]
         self._run(nest, order + sorted(reduced, key=lambda axis: axis == vector))
         return target
 
-    def _contiguous_along(self, view: View, axis: int) -> Access:
-        """An operand's access, after a copy if that makes its elements along `axis` adjacent."""
+    def _factor(self, view: View, vector: int) -> Access:
+        """Where a product reads an operand: in its own memory, or in a copy that suits better."""
         access = self.access(view)
-        if access.strides[axis] in (0, 1):
+        if (axis := products.axis_to_pack(view, access, vector)) is None:
             return access
         steps = view.matrix[axis].tolist()
         is_an_axis = sorted(steps) == [0] * (len(steps) - 1) + [1]
-        if is_an_axis and access.reach(view.shape) >= math.prod(view.base.shape):
+        if is_an_axis and access.reach(view.shape) >= view.base.whole.size:
             return self._pack(view.base.whole, steps.index(1)).seen_by(view)
-        packed = self._pack(view[tuple(slice(None if s else 1) for s in access.strides)], axis)
+        unrepeated = view[tuple(slice(None if stride else 1) for stride in access.strides)]
+        packed = self._pack(unrepeated, axis)
         strides = zip(access.strides, packed.strides, strict=True)
-        return packed._replace(strides=tuple(old and new for old, new in strides))
+        return packed._replace(strides=tuple(new if old else 0 for old, new in strides))
 
     def _pack(self, view: View, inner: int) -> Access:
         if (key := (view.key, inner)) not in self._packed:
-            order = sorted(order_of(self.access(view).strides), key=lambda axis: axis == inner)
-            self._packed[key] = self.copy(view, dense(view.shape, view.dtype, order))
+            layout = products.packed_layout(view, self.access(view), inner)
+            self._packed[key] = self.copy(view, layout)
         return self._packed[key]
 
     def _take(self, value: Value) -> Access:
@@ -220,7 +220,7 @@ class Schedule:
         return target
 
     def _for_numpy(self, view: View) -> Access:
-        """NumPy can make a view of an input or output only if it starts at the first element."""
+        """NumPy can make a view of an input or output only from its first element on."""
         access = self.access(view)
         if access.offset and isinstance(access.buffer.home, int):
             return self.copy(view, dense(view.shape, view.dtype))

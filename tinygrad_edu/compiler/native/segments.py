@@ -68,7 +68,7 @@ class NumPyCall:
     """Runs an op's own forward."""
 
     def __init__(self, call: Call, memory: Memory) -> None:
-        step, shapes = call.value.how, [x.shape for x in (*call.value.args, call.value)]
+        step, shapes = call.value.how, [*(x.shape for x in call.value.args), call.value.shape]
         *self._operands, self._target = map(_finder, shapes, call.accesses, [memory] * len(shapes))
         self._forward, self._settings, self._inputs = step.op.forward, step.settings, step.inputs
 

@@ -70,7 +70,7 @@ class View:
         self.dtype, self.ndim, self.size = base.dtype, len(shape), math.prod(shape)
 
     @property
-    def key(self) -> Any:
+    def key(self) -> tuple[Any, ...]:
         base = (self.dtype, self.base.how) if self.base.kind == "literal" else self.base
         return base, self.shape, self.matrix.tobytes()
 
