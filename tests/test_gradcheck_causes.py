@@ -5,6 +5,7 @@ import importlib
 import numpy as np
 import pytest
 from scoreboard import our_report
+from scoreboard_awkward import AWKWARD
 from scoreboard_bugs import BUGS
 from test_gradcheck import causes, check, formula, normal
 
@@ -91,6 +92,23 @@ def test_repeated_values_are_not_taken_for_misplaced_ones(seed):
         lambda s: (np.maximum(0, 1 - y * s).sum(), s), lambda dout, s: -dout * y * (y * s < 0)
     )
     assert causes(check(hinge, normal(16, seed=seed), seed=seed)) in (["term"], ["region"])
+
+
+@pytest.mark.parametrize(
+    "title", ["batch norm, mean 1e6", "sin at 1e8", "sqrt at 0", "eigenvalues that repeat"]
+)
+@pytest.mark.parametrize("seed", range(2))
+def test_a_plain_mistake_is_named_at_an_awkward_point(title, seed):
+    forward, backward, inputs = AWKWARD[title](np.random.default_rng(seed))
+    doubled = tg.custom_op(forward, lambda dout, cache: backward(2 * dout, cache))
+    assert set(causes(check(doubled, *inputs, seed=seed))) == {"factor"}
+
+
+def test_one_wrong_element_beside_missing_data():
+    x = normal(12)
+    x[3] = np.nan
+    op = formula(np.nan_to_num, lambda x: ~np.isnan(x) * (1 + (np.arange(12) == 5)))
+    assert check(op, x).rows[0].worst == (5,)
 
 
 def test_the_3_of_a_cube_is_not_taken_for_a_length():

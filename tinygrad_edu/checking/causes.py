@@ -36,7 +36,7 @@ def _at_ties(e: Evidence) -> Cause:
 
 
 def _not_a_number(e: Evidence) -> Cause:
-    if e.returned is None or not e.trial.finite.all() or np.isfinite(e.returned).all():
+    if not e.outcome.spoilt:
         return None
     count = np.count_nonzero(~np.isfinite(e.returned))
     return "nan", (
@@ -50,7 +50,7 @@ def _only_here(e: Evidence) -> Cause:
     beside = isinstance(e.subject, TensorFunction) and e.trial.at(
         nudged(e.trial.point, e.trial.rng)
     )
-    if not beside or beside.refutes(e.i):
+    if not beside or not beside.confirms(e.i):
         return None
     return "kink", (
         "is wrong at exactly these values, and right just beside them: the function is smooth "

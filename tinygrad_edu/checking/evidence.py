@@ -35,7 +35,8 @@ class Evidence:
         self.returned, self.claim = trial.returned[i], trial.claims[i]
         self.tolerance = max(1e-5, 100 * self.subject.gradient_precision)
         self.true, self.error = np.full(self.x.shape, np.nan), np.zeros(self.x.shape)
-        self.tried = np.array(~np.isfinite(self.x))
+        self.tried = np.ones(self.x.shape, bool)
+        self.tried.flat[trial.judgeable(i)] = False
 
         if self.x.size <= max(min(BUDGET // self.subject.cost, MOST), SAMPLE if thorough else 0):
             self.sample(True, self.x.size)
@@ -77,7 +78,7 @@ class Evidence:
             return False
         if not self.agrees(candidate)[self.pick(where)].all():
             return False
-        return not self.trial.refutes(self.i, candidate, np.flatnonzero(where & ~self.tried))
+        return not self.trial.refutes(self.i, candidate, where & ~self.tried)
 
     def ratio(self, among: Array) -> float | None:
         """claimed / true, if that is one number, not 0, for the measured elements `among`."""

@@ -21,6 +21,7 @@ class Outcome:
     witness   the flat index of a wrong element
     unjudged  how many elements it could not judge
     slight    it is measurably off, but by too little to fail
+    spoilt    the witness is NaN or inf
     at_ties   it is wrong only in how it shares a gradient among ties
     gaps      claimed minus measured, in each direction that was tried
     """
@@ -30,6 +31,7 @@ class Outcome:
     witness: int | None = None
     unjudged: int = 0
     slight: bool = False
+    spoilt: bool = False
     at_ties: bool = False
     gaps: list[float] = field(default_factory=list)
 
@@ -71,11 +73,8 @@ def _trials_beside(here: list[Trial]) -> list[Trial]:
 
 def _settled(here: Outcome, beside: Outcome, i: int) -> Outcome:
     """The outcome to believe, of one at a rough point and one beside it."""
-    if beside.wrong:  # unless the nudge crossed a threshold, from where that element is right
-        witness = [np.array([beside.witness])]
-        same = here.trial.with_upstream(beside.trial.upstream)
-        element = _compare(same, i, witness) if beside.witness is not None else beside
-        return here if not element.wrong and element.gaps else beside
+    if beside.wrong:
+        return beside
     if beside.unjudged >= here.unjudged:
         return here
     return beside if _keeps_ties(here.trial, i) else Outcome(here.trial, wrong=True, at_ties=True)
@@ -113,10 +112,12 @@ def _malformed(trial: Trial, i: int) -> Outcome | None:
     if returned is None or np.isfinite(returned).all() or not trial.finite.all():
         return None
     if np.isnan(returned).any() and all(np.isfinite(x).all() for x in trial.point):
-        return Outcome(trial, True, int(np.isnan(returned).argmax()))
+        return Outcome(trial, True, int(np.isnan(returned).argmax()), spoilt=True)
     # An infinite slope is right for sqrt at 0, where no finite one can be measured.
     first = np.flatnonzero(~np.isfinite(returned))[:1]
-    return Outcome(trial, True, int(first[0])) if trial.line(i, first).measure() else None
+    return (
+        Outcome(trial, True, int(first[0]), spoilt=True) if trial.line(i, first).measure() else None
+    )
 
 
 def _compare(trial: Trial, i: int, groups: Iterable[Array]) -> Outcome:
@@ -128,7 +129,7 @@ def _compare(trial: Trial, i: int, groups: Iterable[Array]) -> Outcome:
             continue  # in the second case, all that they reach may be outputs that are NaN
         if verdict is not Verdict.RIGHT:
             witness = _narrow(trial, i, group, reading.step)
-            if verdict is Verdict.WRONG or trial.refutes(i, where=witness):
+            if verdict is Verdict.WRONG or trial.line(i, witness).judge()[0] is Verdict.WRONG:
                 return Outcome(trial, True, int(witness[0]))
             outcome.slight = True
         outcome.unjudged -= len(group)

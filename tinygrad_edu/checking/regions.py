@@ -71,7 +71,7 @@ def by_output(e: Evidence) -> Cause:
     for region, where in _output_regions(e):
         if region.any() and not region.all():
             rest = e.trial.with_upstream(e.trial.upstream * ~region)
-            if rest.claims[e.i].any() and not rest.refutes(e.i):
+            if rest.claims[e.i].any() and rest.confirms(e.i):
                 return "region", f"is wrong only in what comes back from {where}."
     return None
 
@@ -163,7 +163,7 @@ def _holds_the_error(e: Evidence, region: Array, moves: bool) -> bool:
             x if moves and x.shape != e.x.shape else np.asarray(x.take(orders[x.shape]))
             for x in e.trial.point
         ]
-        outside = np.flatnonzero(~(region.take(orders[e.x.shape]) if moves else region))
+        outside = ~(region.take(orders[e.x.shape]) if moves else region)
         if (shuffled := e.trial.at(point)) and shuffled.refutes(e.i, where=outside):
             return False
     return True

@@ -44,14 +44,15 @@ def not_wrong(outcome: Outcome, i: int) -> Result | None:
     if left == x.size:
         note = "no slope could be measured" if left else "empty"
         return Result(Row(name, x.shape, unjudged=left, note=note))
+    size = norm(trial.claims[i])
+    lengths = norm(np.array(outcome.gaps)) if size else 0, size, size
     notes = {
         "for symmetric changes: the function reads one triangle": outcome.wrong,
         "judged just beside this point, which is a kink or too steep": _is_beside(trial),
         "off by under 0.01%, as from a rounded constant": outcome.slight,
+        "as close as rounding lets it be measured": lengths[0] > 1e-4 * size and not outcome.slight,
         f"{left:,} of {x.size:,} elements unjudged": left,
     }
-    size = norm(trial.claims[i])
-    lengths = norm(np.array(outcome.gaps)) if size else 0, size, size
     note = "; ".join(text for text, applies in notes.items() if applies)
     return Result(Row(name, x.shape, "ok", _difference(*lengths), left, note=note), lengths)
 
@@ -75,7 +76,7 @@ def _reads_one_triangle(trial: Trial, i: int) -> bool:
     if any(norm(a - a.mT) > 1e-2 * norm(a) for a in (x, claim)):
         return False
     folded = claim + claim.mT - claim * np.eye(x.shape[-1])
-    return not (trial.refutes(i, np.tril(folded)) and trial.refutes(i, np.triu(folded)))
+    return trial.confirms(i, np.tril(folded)) or trial.confirms(i, np.triu(folded))
 
 
 def wrong(e: Evidence) -> Result:
@@ -87,12 +88,14 @@ def wrong(e: Evidence) -> Result:
         return Result(row._replace(note="at ties"))
     if e.returned is not None and e.returned.shape != e.x.shape:
         return Result(row._replace(note=f"gradient of shape {e.returned.shape}"))
-    spoilt = e.returned is not None and not np.isfinite(e.returned).all()
-    worst = e.outcome.witness if spoilt else e.worst()
+    worst = e.outcome.witness if e.outcome.spoilt else e.worst()
     if worst is not None:
-        claimed, measured = (e.returned if spoilt else e.claim).item(worst), e.true.item(worst)
+        claimed, measured = (
+            (e.returned if e.outcome.spoilt else e.claim).item(worst),
+            e.true.item(worst),
+        )
         row = row._replace(worst=index_of(worst, e.x.shape), claimed=claimed, measured=measured)
-    if spoilt:
+    if e.outcome.spoilt:
         return Result(row)
     lengths = e.lengths()
     return Result(row._replace(difference=_difference(*lengths)), lengths)

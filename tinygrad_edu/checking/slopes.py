@@ -131,9 +131,12 @@ class Line:
         """The slope, whatever the claim. None at a kink."""
         readings = []
         for reading in self.readings():
-            if reading.error < self.sharp * max(abs(reading.measured), 0.1 * self.typical):
-                return reading
-            readings.append(reading)
+            # Rounding inside the function can act as an error in x, and leave no other trace.
+            slip = self.precision * self.scale * abs(reading.measured) / reading.step
+            readings.append(reading._replace(error=reading.error + slip))
+            enough = self.sharp * max(abs(reading.measured), 0.1 * self.typical)
+            if readings[-1].error < enough and reading.step <= 1:  # a long one can span a period
+                return readings[-1]
         return self._believed(_with_noise(readings))
 
     def judge(self) -> tuple[Verdict, Reading | None]:
@@ -180,6 +183,11 @@ class Line:
 
     def _hides_a_term(self, best: Reading, readings: list[Reading]) -> bool:
         """Whether the gap could be a term, such as 1 + tanh(-17), that moves only in whole bits."""
+        if (
+            best.flat
+            and abs(best.gap) * max(r.step for r in readings if r.flat) < 1e3 * self.precision
+        ):
+            return True
         return any(
             1e4 * before.error < after.error
             and 0.1 * abs(best.gap) < after.error < 100 * self.precision / after.step

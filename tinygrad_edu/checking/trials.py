@@ -21,13 +21,18 @@ def generic(rng: np.random.Generator, size: int) -> Array:
 
 
 def nudged(point: Point, rng: np.random.Generator, upward: bool = False, by: float = 1e-3) -> Point:
-    """A point close by, with the same signs but no ties or zeros."""
+    """A point close by, with the same signs but no ties or zeros.
+
+    Elements move towards 0, which keeps a probability near 1 within its range.
+    """
     moved = []
     for x in point:
         size = np.abs(np.where(np.isfinite(x), x, 0))
-        spread = by * np.where(size > 0, size, typical_size(size) or 1)
-        shift = generic(rng, x.size).reshape(x.shape)
-        moved.append(np.asarray(x + spread * (np.abs(shift) if upward else shift)))
+        shift = (
+            by * rng.uniform(0.25, 1.25, x.shape) * np.where(size, size, typical_size(size) or 1)
+        )
+        sign = np.where(size, -np.sign(x), rng.choice([-1, 1], x.shape))
+        moved.append(np.asarray(x + (shift if upward else shift * sign)))
     return moved
 
 
@@ -104,10 +109,17 @@ class Trial:
         for label in np.flatnonzero(np.bincount(labels)):
             yield where[labels == label]
 
-    def refutes(self, i: int, claim: Array = None, where: Array = None) -> bool:
-        """Whether `claim`, by default backward's, is wrong for some of the elements `where`."""
-        groups = self.groups(i, self.judgeable(i) if where is None else where)
-        return any(self.line(i, group, claim).judge()[0] is Verdict.WRONG for group in groups)
+    def _verdicts(self, i: int, claim: Array, where: Array) -> Iterator[Verdict]:
+        groups = self.groups(i, np.flatnonzero(where & np.isfinite(self.point[i])))
+        return (self.line(i, group, claim).judge()[0] for group in groups)
+
+    def refutes(self, i: int, claim: Array = None, where: Array = True) -> bool:
+        """Whether `claim`, by default backward's, is wrong somewhere in the mask `where`."""
+        return Verdict.WRONG in self._verdicts(i, claim, where)
+
+    def confirms(self, i: int, claim: Array = None) -> bool:
+        """Whether all of `claim` can be judged, and is right."""
+        return all(v in (Verdict.RIGHT, Verdict.SLIGHT) for v in self._verdicts(i, claim, True))
 
 
 def _usable(returned: Array, x: Array) -> Array:
