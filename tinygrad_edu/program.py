@@ -22,7 +22,7 @@ from tinygrad_edu.tensor import Tensor, wrap
 T = TypeVar("T")
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Step:
     """One op and the array that it gave. An input to the program has no op."""
 

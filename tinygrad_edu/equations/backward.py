@@ -37,7 +37,6 @@ class BackwardTranslator(Translator):
         algebra: Algebra,
     ) -> None:
         super().__init__(recording, shown, over_m)
-        self._recording, self._program = recording, recording.program
         self._names, self._algebra = names, algebra
         self._shown = {name: step for step, name in shown.items()}
         self._is_gradient = {self._program.seed}

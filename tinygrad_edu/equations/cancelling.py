@@ -107,7 +107,7 @@ def _solutions(expression: Any, count: int) -> dict[int, Any]:
 
 def _place(expression: Any) -> tuple[int, bool]:
     """Sorts parts as their atoms came in the original, with x before 1 − x."""
-    return min(map(_UNKNOWNS.index, expression.free_symbols), default=-1), not expression.is_Symbol
+    return min(map(_UNKNOWNS.index, expression.free_symbols), default=-1), expression.has(sympy.Add)
 
 
 def _from_sympy(expression: Any, atoms: list[Term]) -> Term:

@@ -45,8 +45,9 @@ class Condenser:
         algebra, step = self._algebra, self._derivation.step.get(name)
         term = algebra.substituted(term, self._trivial)
         used = dict.fromkeys(term.names())
+        own = [self._derivation.name[step]] if step else []
         nearby = [origin for x in used for origin in self._origins.get(x, ())][:_MOST_NEARBY]
-        best = opened = algebra.shortest(term, nearby)
+        best = opened = algebra.shortest(term, nearby or own)
         # Look through statistics such as dmu, and then through everything, to see what cancels.
         for values, allowance in (self._statistics, 1.5), (self._opened, 1):
             hidden = [values[x].size - 1 for x in term.names() if x in values]
@@ -55,8 +56,9 @@ class Condenser:
                 if opened.size <= best.size * allowance and opened.size < term.size + sum(hidden):
                     best = opened
         self.terms[name] = self._derivation.definitions[name] = best
-        self._origins[name] = [self._derivation.name[step]] if step else []
-        if name not in self._wanted and (not best.names() or best in self.terms):
+        self._origins[name] = own
+        is_trivial = best in self.terms or (best.size <= 2 and not best.names())
+        if is_trivial and name not in self._wanted:
             self._trivial[name] = best
         elif opened.size <= _LONGEST_OPENED and opened.names() and _is_local(opened):
             self._opened[name] = opened

@@ -45,7 +45,7 @@ def _packed(items: Iterable[T], length: Callable[[T], int], width: int) -> list[
 def _typeset(note: Note, tex: latex.Latex) -> Iterable[str]:
     """A note as rows that fit the page."""
     words: Note = [w for x in note for w in (re.split("(?<= )", x) if isinstance(x, str) else [x])]
-    for row in _packed(words, lambda x: len(x if isinstance(x, str) else x.value), 64):
+    for row in _packed(words, lambda x: len(x if isinstance(x, str) else x.value), 56):
         yield "".join(
             latex.escaped("".join(map(str, run))) if is_text else "".join(map(tex, run))  # type: ignore[arg-type]
             for is_text, run in groupby(row, lambda x: isinstance(x, str))
@@ -108,7 +108,7 @@ class Explanation:
         """An `align*` environment, which needs only amsmath."""
         tex, rows = latex.Latex(), []
         for title, names in self._inputs.items():
-            for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)), 48)):
+            for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)), 38)):
                 entries = r",\quad ".join(tex(x) + latex.escaped(self._remark(x)) for x in row)
                 rows.append(rf"\textbf{{{'' if i else title}}} &\quad {entries}")
         rows.append(r"\textbf{Forward} &")

@@ -68,7 +68,7 @@ class Formulas:
         step = self._step(node)
         if step in self._subject.names.of:
             return self._subject.names.of[step]
-        return _text(terms.full(self._derivation.translator.term(step), node.shape))
+        return _text(terms.full(self._derivation.translator.real(step), node.shape))
 
     def is_named(self, node: Node) -> bool:
         """Whether the name is the user's own."""
@@ -112,7 +112,7 @@ class Formulas:
             return ""
         if not derivation.is_backward(name):
             return f"{name.value} is given"
-        term = derivation.algebra.shortest(derivation.backward(name))
+        term = derivation.algebra.shortest(derivation.backward(name), [derivation.name[step]])
         line = _text.line(name, term)
         if self._subject.outline.is_output(step) and any(map(derivation.is_backward, term.names())):
             short = Condenser(derivation, [name]).terms[name]

@@ -9,7 +9,7 @@ from tinygrad_edu.equations.printing import Level, Piece
 from tinygrad_edu.equations.terms import Term
 from tinygrad_edu.equations.text import Text, visible
 
-_WIDTH = 60  # characters of plain text that fill a line
+_WIDTH = 54  # characters of plain text that fill a line
 
 _GREEK = {
     letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")

@@ -11,6 +11,7 @@ _SQUASHING = {"tanh", "sigmoid", "softmax"}  # their rules read their results
 _ACTIVATIONS = {*_SQUASHING, "relu", "leaky_relu", "softplus"}
 _TAKE_LOGITS = {"log_softmax", "cross_entropy", "binary_cross_entropy_with_logits", "normal_cdf"}
 _LETTERS = {"mean": "mu", "var": "var", "std": "std", "first_max": "P"}
+_STEPS_APART = {"custom", "unfold", "first_max", "put", *SUMMARISED}
 _OPS_PER_LINE = 14
 
 
@@ -135,12 +136,7 @@ class Outline:
         if step.op is None:
             known = recording.program.exact and step not in recording.learns
             return not (known and _goes_without_saying(step))
-        if kind in (
-            "custom",
-            "unfold",
-            "first_max",
-            *SUMMARISED,
-        ):  # the backward pass refers to them
+        if kind in _STEPS_APART:
             return True
         if kind == "add" and [*map(kind_of, users)] == ["add"]:  # a long sum is one line
             return False
@@ -189,6 +185,6 @@ class Outline:
         if any(map(self._is_weight, lookups)) or any(map(self._weighs, readers)):
             return "X"
         if self._hidden.isdisjoint(readers) and kinds.isdisjoint(("where", "keep")):
-            return "Y" if len(self._hidden) > 1 else "C"
+            return "Y" if self._hidden and step.value.ndim else "C"
         masks = step.value.dtype == bool or (kinds == {"multiply"} and not step.value.all())
         return "M" if masks else "C"

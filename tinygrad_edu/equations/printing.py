@@ -38,7 +38,7 @@ def decimal(x: Fraction, digits: int) -> str:
 def ratio(x: Fraction, digits: int) -> tuple[str, str]:
     """The usual way to write a number that is not negative: 0.1, or 1 over 3, or 1 over 0.8."""
     plain, whole = decimal(x, digits), (str(x.numerator), str(x.denominator))
-    if x.numerator <= 2 and x.denominator < 10:
+    if x.numerator <= 2 and (x.denominator < 10 or len("/".join(whole)) < len(plain) < 9):
         return whole
     if 1 < x < 2 and (10 / x).denominator == 1:  # dropout's keep_prob
         return "1", decimal(1 / x, digits)

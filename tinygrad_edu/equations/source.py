@@ -21,6 +21,12 @@ def _statement(python: Python, name: Term, term: Term) -> str:
     return f"{targets} = {python.argument(terms.full(term, name.shape))}"
 
 
+def _can_fault(term: Term) -> bool:
+    return any(
+        x.kind in ("exp", "log") or (x.size and terms.base_of(x)[1] < 1) for x in term.walk()
+    )
+
+
 def _loading(
     python: Python, derivation: Derivation, inputs: Sequence[Term]
 ) -> tuple[list[str], list[str]]:
@@ -57,7 +63,7 @@ def source_of(
 
     back = [_statement(python, *line) for line in backward]
     # Printing a line mentions the earlier ones that it needs.
-    forth = [_statement(python, *x) for x in reversed(forward) if x.name in python.mentioned]
+    forth = {x: _statement(python, *x) for x in reversed(forward) if x.name in python.mentioned}
     loads, constants = _loading(python, derivation, inputs)
     results = [line.name for line in backward if line.name in derivation.step]
     remarks = [
@@ -67,19 +73,16 @@ def source_of(
     comments = [f"# {x}" for text in remarks if "[…]" not in text for x in textwrap.wrap(text, 94)]
     paragraphs = [
         ['"""The gradients, for leaves of the shapes that were recorded."""', *loads],
-        ["# Forward", *reversed(forth)] * bool(forth),
+        ["# Forward", *reversed(forth.values())] * bool(forth),
         ["# Backward", *comments, *back],
         ["return {", *(f"    {python.setting(x.value)}: {python(x)}," for x in results), "}"],
     ]
     body = "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
-    risky = any(
-        x.kind in ("exp", "log") or (x.kind == "^" and x.size and x.value < 1) for x in every
-    )
     header = sorted(python.imports, key=lambda line: not line.startswith("from "))
     blocks = [
         "\n".join(["import numpy as np", *[""] * bool(header), *header]),
         *(HELPERS[name] for name in python.helpers),
-        _QUIET * (risky and "np.where" in body)
+        _QUIET * ("np.where" in body and any(_can_fault(x.term) for x in (*forth, *backward)))
         + f"def gradients(**leaves):\n{textwrap.indent(body, '    ')}",
         *["\n".join(["CONSTANTS = {", *constants, "}"])] * bool(constants),
     ]

@@ -68,6 +68,7 @@ class Translator:
     ) -> None:
         self.terms = dict(names)
         self._over_m, self._library = over_m, library_ops()
+        self._recording, self._program = recording, recording.program
         steps = *recording.steps, *recording.program.rule_of
         self._uses = Counter(x for step in steps for x in operands(step))
 
@@ -129,7 +130,9 @@ class Translator:
             return term.with_args([self._real_operand(x.inputs[0]), *term.args[1:]])
         if kind in ("add", "subtract", "multiply", "negative"):
             floats = tuple(np.asarray(value_of(y), float) for y in x.inputs)
-            if np.array_equal(x.op.forward(*floats), x.value):  # or else it wrapped round
+            # A narrow type may have wrapped round, which only the true values can rule out.
+            checked = self._program.exact and np.array_equal(x.op.forward(*floats), x.value)
+            if checked or x.value.dtype == np.int64:
                 return _ARITHMETIC[kind](*map(self.real, x.inputs))
         return Term("Real", [term])
 

@@ -15,7 +15,7 @@ from tinygrad_edu.tensor import Tensor
 _FRAMES = 6
 _DEPTH = 3
 _LONGEST = 5000  # a longer list or dict holds data or history, and not the parts of a model
-_MOST = 50_000
+_MOST = 20_000  # things looked at inside one variable
 
 
 class Variable(NamedTuple):
@@ -40,11 +40,11 @@ def _members(outer: Variable) -> Iterator[Variable]:
     if issubclass(kind, dict | list | tuple) and len(value) <= _LONGEST:
         pairs = zip(getattr(kind, "_fields", count()), value, strict=False)
         for key, item in list(value.items() if issubclass(kind, dict) else pairs):
-            path, among = f"{outer.path}[{key!r}]", outer.among or id(value)
             if type(key) is str:
-                yield Variable(key, path, item, None, outer.frame)
+                yield Variable(key, f"{outer.path}[{key!r}]", item, None, outer.frame)
             elif type(key) is int:
-                yield Variable(f"{outer.name}[{key}]", path, item, among, outer.frame)
+                name, among = f"{outer.name}[{key}]", outer.among or id(value)
+                yield Variable(name, f"{outer.path}[{key}]", item, among, outer.frame)
     elif not issubclass(kind, type | FunctionType | ModuleType):
         with suppress(AttributeError):
             for key, item in list(object.__getattribute__(value, "__dict__").items()):
@@ -52,23 +52,30 @@ def _members(outer: Variable) -> Iterator[Variable]:
                     yield Variable(key, f"{outer.path}.{key}", item, None, outer.frame)
 
 
-def _search(found: Variable, depth: int, seen: set[int]) -> Iterator[Variable]:
-    if issubclass(type(found.value), Tensor | np.ndarray | Module):
-        yield found
-    elif depth < _DEPTH and id(found.value) not in seen and len(seen) < _MOST:
+def _within(found: Variable, depth: int, seen: set[int]) -> Iterator[Variable]:
+    yield found
+    if depth < _DEPTH and id(found.value) not in seen and not _is_sought(found):
         seen.add(id(found.value))
         for member in _members(found):
-            if type(member.value) not in (int, float, str):
-                yield from _search(member, depth + 1, seen)
+            yield from _within(member, depth + 1, seen)
+
+
+def _is_sought(found: Variable) -> bool:
+    return issubclass(type(found.value), (Tensor, np.ndarray, Module))
 
 
 def callers_variables() -> Iterator[Variable]:
     """Locals from the innermost call outwards and then globals, each in order of definition."""
-    frames = list(islice(user_frames(), _FRAMES))
+    frames = []
+    for frame in islice(user_frames(), _FRAMES):
+        frames.append(frame)
+        if frame.f_code.co_name == "<module>":  # beyond a script or a cell is only what runs it
+            break
     spaces = [frame.f_locals for frame in frames] + [frame.f_globals for frame in frames]
     seen: set[int] = set()
     for distance, space in enumerate({id(space): space for space in spaces}.values()):
         for name, value in list(space.items()):
             # IPython keeps every result in _, _7 and Out, and pytest its temporaries in @py_assert.
             if str(name).isidentifier() and not name.startswith("_") and name != "Out":
-                yield from _search(Variable(name, name, value, None, distance), 0, seen)
+                found = _within(Variable(name, name, value, None, distance), 0, seen)
+                yield from filter(_is_sought, islice(found, _MOST))
