@@ -104,6 +104,7 @@ def test_second_order():
         (tg.Tensor(1.0), {}, TypeError, r"gradcheck\(f, x\)"),
         (tg.exp, {"order": 3}, ValueError, "order must be"),
         (np.sum, {"gradient": np.ones(3)}, TypeError, "must be a function"),
+        (np.sum, {"gradient": lambda x: {"dW": x}}, ValueError, "no gradient for any"),
         (np.sin, {"gradient": np.cos}, TypeError, "as one number"),
         (tg.custom_op(np.sin, np.cos), {}, TypeError, r"\(out, cache\)"),
     ],

@@ -62,9 +62,9 @@ def test_a_wrong_border():
 
 
 def test_inputs_with_one_fault_share_a_sentence():
-    op = tg.custom_op(lambda a, b: (a + b, None), lambda dout, _: (-dout, -dout))
+    op = tg.custom_op(lambda x, y: (x + y, None), lambda dout, _: (-dout, -dout))
     text = " ".join(str(check(op, normal(3), normal(3))).split())
-    assert text.count("sign flipped") == 1 and "The same holds for b" in text
+    assert text.count("sign flipped") == 1 and "The same holds for y" in text
 
 
 def test_a_backward_that_raises_is_shown_with_its_line():
@@ -109,6 +109,11 @@ def test_one_wrong_element_beside_missing_data():
     x[3] = np.nan
     op = formula(np.nan_to_num, lambda x: ~np.isnan(x) * (1 + (np.arange(12) == 5)))
     assert check(op, x).rows[0].worst == (5,)
+
+
+def test_a_shuffled_matrix_is_not_taken_for_a_wrong_sum():
+    op = tg.custom_op(lambda x: (x.T, None), lambda dout, _: dout.ravel())
+    assert causes(check(op, normal(3, 4))) == ["shape"]
 
 
 def test_the_3_of_a_cube_is_not_taken_for_a_length():
@@ -196,6 +201,7 @@ def test_a_hook_that_changes_a_gradient():
     def f(x):
         y = tg.sin(x)
         y.register_hook(lambda g: 2 * g)
+        y.sum().item()  # only looked at, so this cuts no path
         return y * y
 
     assert causes(check(f, normal(3))) == ["hook"]

@@ -105,12 +105,17 @@ class ArrayCost(ArrayOp):
         """Keeps what gets a gradient, even `b = 0`, and the floats in the same dict or list."""
         numbers, floats = self.variables, self._floats()
         try:
-            grads = self.pull(1, map_leaves(copied, list(self.inputs))) if numbers else []
+            grads = self.pull(1, map_leaves(copied, list(self.inputs)))
         except BackwardError:  # it is reported when the check meets it again
-            grads = []
-        kept = {x.path for x, g in zip(numbers, grads, strict=False) if g is not None}
+            return self._choose(floats)
+        kept = {x.path for x, g in zip(numbers, grads, strict=True) if g is not None}
+        if not kept:
+            raise ValueError(
+                "gradient= returned no gradient for any argument of the cost. Pass the parameters "
+                'as arguments, and return their gradients in order, or in a dict with "dW" for W.'
+            )
         positions = {path[0] for path in kept}
-        kept |= {x.path for x in floats if x.path[0] in positions or not positions}
+        kept |= {x.path for x in floats if x.path[0] in positions}
         self.skipped = [x for x in floats if x.path not in kept]
         self._choose([x for x in numbers if x.path in kept])
 

@@ -33,7 +33,8 @@ class Graph(Observer):
         self.depth = len(list(user_frames()))
         subject.surroundings.rewind()
         with switched(observer=self):
-            self.nodes = subject.graph(subject.call(point))
+            self.outputs = subject.call(point)
+        self.nodes = subject.graph(self.outputs)
         self.sources = subject.sources
         self.calls: dict[Op, list[Node]] = {}
         for node in self.nodes:
@@ -129,7 +130,7 @@ class Graph(Observer):
         return []
 
     def _constants(self) -> list[Array]:
-        return [
+        return [t._value for t in self.outputs if not t.requires_grad] + [
             value
             for node in self.nodes
             for parent, value in zip(node.inputs, node.values or (), strict=False)
@@ -141,7 +142,7 @@ class Graph(Observer):
         if set(unexplained) & set(ancestry(self.nodes[len(self.sources) :])):
             moved = Graph(self.subject, nudged(self.point, np.random.default_rng(0)))
             pairs = zip(self._constants(), moved._constants(), strict=False)
-            if not self.exits and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
+            if all(np.array_equal(a, b, equal_nan=True) for a, b in pairs):
                 return []
         where = " or ".join(list(self.exits)[:3]) or ".data, no_grad or a new Tensor(...)"
         names = list(unexplained.values())
@@ -161,11 +162,11 @@ def _disturbs(later: Any, earlier: Any) -> bool:
     """Whether a `later` forward of a custom op changes the gradients of an `earlier` one."""
     earlier.surroundings.rewind()
     out, cache = earlier.run(earlier.copies(earlier.point))
-    undisturbed = [copied(g) for g in earlier.pull(np.ones(out.shape), map_leaves(copied, cache))]
-    cache = map_leaves(copied, cache)  # as the op does
+    dout, cache = np.ones(out.shape), map_leaves(copied, cache)  # as the op does
+    undisturbed = map_leaves(copied, earlier.pull(dout.copy(), map_leaves(copied, cache)))
     later.run(later.copies(later.point))
     try:
-        return not all(map(same, undisturbed, earlier.pull(np.ones(out.shape), cache)))
+        return not all(map(same, undisturbed, earlier.pull(dout, cache)))
     except BackwardError:
         return True
 

@@ -7,6 +7,11 @@ from collections.abc import Iterator
 from tinygrad_edu.checking.evidence import Cause, Evidence, axes_named, subsets
 from tinygrad_edu.checking.trials import nudged
 
+_COURSES_HABIT = (
+    "does backward divide by m, as the course's layers do? Here dout already holds the 1/m of the "
+    "cost, so sum, and do not average."
+)
+
 
 def constant_factor(e: Evidence) -> Cause:
     ratio = e.ratio(e.telling)
@@ -53,39 +58,38 @@ def _counts(e: Evidence) -> Iterator[tuple[int, str, bool]]:
 
 def _meaning(size: float, large: bool, e: Evidence) -> str:
     """The end of the sentence: what a factor of `size`, which is over 1, equals."""
+    verb = "divide" if large else "multiply"
+    end = f". Look for a stray or missing constant: {verb} by {size:.6g}."
+    for value, text in _candidates(large, e):
+        if value > 0 and math.isclose(size, max(value, 1 / value), rel_tol=e.tolerance):
+            end = text
+            break
+    if math.isclose(size, 2, rel_tol=e.tolerance):
+        end += " If there is a square, check the 2 in its derivative."
+    return end
 
-    def equals(value: float) -> bool:
-        return value > 0 and math.isclose(size, max(value, 1 / value), rel_tol=e.tolerance)
 
+def _candidates(large: bool, e: Evidence) -> Iterator[tuple[float, str]]:
+    """Numbers that a gradient might be off by, the likeliest first, and what to say of each."""
     # Where nothing is summed, a factor of 2 or 3 is more likely a power's than a length.
     same_shapes = all([x.shape] == e.subject.shapes for x in e.trial.point)
     counts = [count for count in _counts(e) if count[0] > (3 if same_shapes else 1)]
-    square = " If there is a square, check the 2 in its derivative." if equals(2) else ""
     for n, meaning, one_axis in counts:
-        if equals(n) and large:
-            return f"; {n} is {meaning}: a missing 1/m?{square}"
-        if equals(n) and one_axis and e.subject.shapes != [()]:
-            return (
-                f"; {n} is {meaning}: does backward divide by m, as the course's layers do? Here "
-                f"dout already holds the 1/m of the cost, so sum, and do not average.{square}"
-            )
-        if equals(n):
-            return f"; {n} is {meaning}: one 1/m too many, or a mean in place of a sum?{square}"
+        if large:
+            yield n, f"; {n} is {meaning}: a missing 1/m?"
+        elif one_axis and e.subject.shapes != [()]:
+            yield n, f"; {n} is {meaning}: {_COURSES_HABIT}"
+        else:
+            yield n, f"; {n} is {meaning}: one 1/m too many, or a mean in place of a sum?"
     for name, _, given in e.subject.given:
         if isinstance(given, int | float):
             for value, formula in (given, name), (1 - given, f"1 - {name}"):
-                if equals(value):
-                    verb = "Divide" if (value > 1) == large else "Multiply"
-                    return f". {verb} it by {formula}, which is {value:g}."
+                verb = "Divide" if (value > 1) == large else "Multiply"
+                yield value, f". {verb} it by {formula}, which is {value:g}."
     for n, meaning, _ in counts:
-        if equals(math.sqrt(n)) and not square:
-            return f"; that is √{n}, and {n} is {meaning}: does forward scale by it?"
-        if n > 2 and equals(n / (n - 1)):
-            return (
-                f"; that is {n}/{n - 1}, and {n} is {meaning}: m in one pass, m - 1 in the other?"
-            )
+        if n != 4:  # a plain 2 is likelier
+            yield math.sqrt(n), f"; that is √{n}, and {n} is {meaning}: does forward scale by it?"
+        if n != 2:
+            yield n / (n - 1), f"; that is {n}/{n - 1}, and {n} is {meaning}: m mixed with m - 1?"
     for base in 2, 10:
-        if equals(math.log(base)):
-            return f"; that is the ln {base} in the derivative of a log or power to base {base}."
-    repair = f"{'divide' if large else 'multiply'} by {size:.6g}"
-    return f". Look for a stray or missing constant: {repair}.{square}"
+        yield math.log(base), f"; that is ln {base}: is there a log or power to base {base}?"

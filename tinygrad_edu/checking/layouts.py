@@ -15,14 +15,14 @@ def wrong_shape(e: Evidence) -> Cause:
     if returned.shape == shape:
         return None
     start = f"has shape {returned.shape}, but {e.name} has shape {shape}"
+    unexplained = "shape", f"{start}. A gradient always has the shape of its input."
     if not e.nonzero.any():  # any repair would fit
-        return "shape", f"{start}. A gradient always has the shape of its input."
+        return unexplained
     if returned.ndim == len(shape) and (cause := transposed(e)):
         return cause[0], f"{start}: it {cause[1]}"
     if returned.size == e.x.size and e.fits(returned.reshape(shape)):
-        repair = (
-            "sum with keepdims=True" if returned.ndim < len(shape) and 1 in shape else "reshape it"
-        )
+        squeezed = returned.ndim < len(shape) and 1 in shape
+        repair = "sum with keepdims=True" if squeezed else "reshape it"
         return "shape", f"{start}. Its values are right: {repair}."
     for axes in subsets(range(returned.ndim))[1:]:
         summed = returned.sum(axes)
@@ -35,10 +35,10 @@ def wrong_shape(e: Evidence) -> Cause:
         margins = (np.array(returned.shape) - shape) // 2
         if e.fits(returned[tuple(map(slice, margins, margins + shape))]):
             return "shape", f"{start}. Its middle is right: crop the padding off."
-    if e.total_is(returned.sum()):
+    if (1 in shape or len(shape) == 1) and e.total_is(returned.sum()):  # as a bias is
         how = "all axes" if returned.size == 1 else "the wrong axis"
         return "axis", f"{start}. Its total is right, so it was summed along {how}. {_sum_as(e)}"
-    return "shape", f"{start}. A gradient always has the shape of its input."
+    return unexplained
 
 
 def _sum_arguments(axes: Shape, shape: Shape) -> str:

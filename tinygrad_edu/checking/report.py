@@ -2,6 +2,7 @@
 
 import html
 import math
+import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -110,8 +111,8 @@ class Report:
         """The findings, with those that say the same of several inputs told once."""
         alike: dict[str, list[Finding]] = {}
         for finding in self.findings:
-            text = finding.message.replace(f"gradient of {finding.input} ", "")
-            alike.setdefault(text.replace(f"from {finding.input} ", ""), []).append(finding)
+            name = rf"\b{re.escape(str(finding.input))}(?!\w)"
+            alike.setdefault(re.sub(name, "", finding.message), []).append(finding)
         messages = []
         for first, *rest in list(alike.values())[:MAX_FINDINGS]:
             others = ", ".join(str(finding.input) for finding in rest)
