@@ -292,3 +292,10 @@ def test_large_arrays_are_selected_and_sorted_as_small_ones_are(dtype):
     assert_array_equal(tg.where(x > 0, x, y[0]), np.where(x > 0, x, y[0]), strict=True)
     for axis in 0, -1, None:
         assert_array_equal(tg.argsort(x, axis), np.argsort(x, axis, stable=True))
+
+
+@pytest.mark.parametrize("labels", [[-1, 1], [1, 2]])
+@pytest.mark.parametrize("make", [tg.sigmoid, lambda z: z + 0.5])
+def test_binary_labels_other_than_0_and_1_are_refused(make, labels):
+    with pytest.raises(ValueError, match="targets must lie between 0 and 1"):
+        F.binary_cross_entropy(make(tg.zeros(2)), labels)

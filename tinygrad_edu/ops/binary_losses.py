@@ -31,7 +31,19 @@ bce_with_logits = elementwise(
 )
 
 
+def is_stray(y: Array) -> Array:
+    """Which targets lie outside 0 to 1, by more than rounding or a gradient check's step."""
+    return y * y > y + 0.01
+
+
+def _checked(y: Array) -> Array:
+    if np.count_nonzero(is_stray(y)):
+        raise ValueError("targets must lie between 0 and 1; for labels of ±1, use (y + 1) / 2")
+    return y
+
+
 def _from_probabilities(p: Array, y: Array) -> Array:
+    _checked(y)
     if np.any((p < 0) | (p > 1)):
         raise ValueError(
             "probabilities must lie between 0 and 1; for raw scores use "
@@ -77,7 +89,7 @@ sigmoid_with_exact_slope = elementwise("sigmoid", sigmoid.forward, _exact_slope)
 
 bce_of_sigmoid = elementwise(
     "binary_cross_entropy_of_sigmoid",
-    lambda p, y, z: _from_logits(z, y),
+    lambda p, y, z: _from_logits(z, _checked(y)),
     _through_sigmoid,
     lambda g, out, p, y, z: -g * z,
     None,
