@@ -207,6 +207,13 @@ def test_a_hook_that_changes_a_gradient():
     assert causes(check(f, normal(3))) == ["hook"]
 
 
+def test_a_cut_path_before_a_loss_that_looks_back_at_its_sigmoid():
+    def f(x):
+        return nn.functional.binary_cross_entropy(tg.sigmoid(x * x.detach()), np.ones(3))
+
+    assert causes(check(f, normal(3))) == ["detached"]
+
+
 def test_kinks_that_cancel():
     assert causes(check(lambda x: tg.relu(x) - tg.relu(-x), np.zeros(3))) == ["kink"]
 

@@ -116,9 +116,11 @@ def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Re
     except BackwardError as error:
         if isinstance(subject, ArrayOp):
             return _without_comparison(subject, [_crash(error.args[0])])
-        if graph and (findings := graph.faults([], check_part)):
-            return _without_comparison(subject, findings)
-        raise error.args[0] from None
+        # Some of our ops cannot run alone: a loss may look back at the sigmoid before it.
+        findings = graph.faults([], check_part) if graph else []
+        if graph and not findings:
+            raise error.args[0] from None
+        return _without_comparison(subject, findings)
 
     cleared = [not_wrong(outcome, i) for i, outcome in enumerate(outcomes)]
     failing = [i for i, result in enumerate(cleared) if result is None]
