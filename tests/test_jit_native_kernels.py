@@ -24,7 +24,15 @@ few = settings(max_examples=settings().max_examples // 8)
 def written(x, y):
     x = x.copy()
     x[1:, ::2] = y[:-1, ::2]
-    return x
+    x[0] = np.tanh(x[-1])
+    before = x * 2
+    x[::-1] = x
+    x[:, 0] = 3
+    row = x[len(x) // 2] + 1
+    x[1:] = x[:-1] + 1
+    x[-1, -1] = x[0, 0] * 2
+    x[0] = x[-1]
+    return x * row + before
 
 
 def rows(x):

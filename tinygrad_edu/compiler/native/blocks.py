@@ -22,8 +22,9 @@ def _blocks_needed(nest: Nest, host: Host) -> int:
             uses = math.prod(nest.shape) // x.reach(nest.shape)
             needs.append(terms // max(CACHE_BYTES // row, 6 * uses, 16))
     tiles = math.prod(map(kernel.trips, range(nest.kept)))
-    if tiles < 2 * host.threads and cycles_of(nest, kernel) > 16 * CYCLES_PER_THREAD:
-        needs.append(8)
+    worth = cycles_of(nest, kernel) / CYCLES_PER_THREAD / (16 if nest.is_product else 3)
+    if tiles < 2 * host.threads and worth > 1:
+        needs.append(8 if nest.is_product else 16)
     return max(needs)
 
 

@@ -90,7 +90,7 @@ def log(x: Vector) -> Vector:
 def log1p(x: Vector) -> Vector:
     u = x + 1
     lost = (x - (u - 1)) / u  # to first order, what rounding 1 + x took from the logarithm
-    return lost.compare("eq", lost).choose(log(u) + lost, log(u))
+    return lost.compare("eq", lost).choose(log(u) + lost, log(u)).call("copysign", x)
 
 
 def cast(x: Vector, dtype: np.dtype[Any]) -> Vector:

@@ -1,4 +1,4 @@
-"""Stage 7, emit: write a kernel as an LLVM function on explicit vectors.
+"""Stage 8, emit: write a kernel as an LLVM function on explicit vectors.
 
 The body is written out once for each point of a tile. A load that two points share is written
 once, and that alone turns a product into the usual register-blocked loop.

@@ -79,7 +79,7 @@ class Executable:
                 formats.append(f"{value.dtype.char}{8 - size}x")
             else:
                 strides = tuple(stride // size for stride in self.program.strides[value.how])
-                places.append(Access(Buffer(value.whole.size, value.dtype, slot), 0, strides))
+                places.append(Access(Buffer(value.size, value.dtype, slot), 0, strides))
         self._pack = functools.partial(struct.Struct("".join(formats)).pack_into, numbers.data, 0)
         return places
 

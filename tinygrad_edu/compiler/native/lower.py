@@ -1,4 +1,4 @@
-"""Stage 4, lower: say each op in the primitives of `values`, or leave it to NumPy."""
+"""Stage 5, lower: say each op in the primitives of `values`, or leave it to NumPy."""
 
 import functools
 import sys

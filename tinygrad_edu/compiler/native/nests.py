@@ -163,6 +163,13 @@ class Nest:
             axes.append((n, axis, 1))
         return self.rearranged(axes, sum(axis >= self.kept for _, axis, _ in axes))
 
+    def conflicts_with(self, other: Nest) -> bool:
+        """Whether either writes to a buffer that the other uses, so that their order matters."""
+        return any(
+            {x.buffer for x in a.accessed(*WRITES)} & {x.buffer for x in b.accesses}
+            for a, b in [(self, other), (other, self)]
+        )
+
     def absorb(self, later: Nest) -> bool:
         """Does the work of the next nest in the same loops, if that gives the same result."""
         lines = self.body + later.body
@@ -171,10 +178,12 @@ class Nest:
         if any(line.is_indexed or line.name in ("add_to", "reduce") for line in lines):
             return False
         written = {self.accesses[x.detail]: x.args[0] for x in self.body if x.name == "store"}
-        buffers = {x.buffer for x in written}
         # The later one may read what this one writes, but only at the very same place.
-        others = [x for x in later.accessed("load") if x not in written] + later.accessed("store")
-        if len(written) >= 4 or any(x.buffer in buffers for x in others):
+        touched = {x.buffer for x in self.accesses}
+        buffers = {x.buffer for x in written}
+        if any(x.buffer in buffers and x not in written for x in later.accessed("load")):
+            return False
+        if len(written) >= 4 or any(x.buffer in touched for x in later.accessed("store")):
             return False
         moved: list[int] = []
         for line in later.body:

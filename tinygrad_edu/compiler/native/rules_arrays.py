@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_edu.compiler.native.rule import Operand, Rules, Site
 from tinygrad_edu.compiler.native.values import (
     Unsupported,
+    Value,
     View,
     canvas,
     constant,
@@ -77,7 +78,10 @@ def take(x: View, indices: Sequence[View]) -> View:
 
 
 def _index(site: Site, x: Operand, *arrays: Operand, key: Key) -> View:
-    return take(*_indexed(site, x.to(site.dtype), key, arrays))
+    part = take(*_indexed(site, x.to(site.dtype), key, arrays))
+    # A small view would keep the whole array from being overwritten in place.
+    is_small = part.base.kind == "overwrite" and 2 * part.size <= part.base.size
+    return canvas(part.shape, part.dtype, part) if is_small else part
 
 
 def _scatter_add(site: Site, *operands: Operand, keys: tuple[Key, ...], shape: Shape) -> View:
@@ -91,10 +95,15 @@ def _scatter_add(site: Site, *operands: Operand, keys: tuple[Key, ...], shape: S
 def _put(site: Site, x: Operand, values: Operand, *arrays: Operand, key: Key) -> View:
     if arrays:
         raise Unsupported
-    out = canvas(site.shape, site.dtype, x.to(site.dtype))
-    target, source = _indexed(site, out, key, ())[0], values.to(site.dtype)
-    write(target, source.reshape(source.shape[max(source.ndim - target.ndim, 0) :]))
-    return out
+    target, source = (
+        _indexed(site, canvas(site.shape, site.dtype), key, ())[0],
+        values.to(site.dtype),
+    )
+    if not target.size:
+        return x.to(site.dtype)
+    source = source.reshape(source.shape[max(source.ndim - target.ndim, 0) :])
+    args = [x.to(site.dtype), source.broadcast(target.shape)]
+    return Value("overwrite", site.shape, site.dtype, args, target).whole
 
 
 def _concatenate(site: Site, *parts: Operand, axis: int, stacks: bool = False) -> View:

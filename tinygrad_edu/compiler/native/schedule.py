@@ -1,4 +1,4 @@
-"""Stage 6, schedule: lay each stored value out in memory, and make the loop nests that fill it."""
+"""Stage 7, schedule: lay each stored value out in memory, and make the loop nests that fill it."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from tinygrad_edu.compiler.native import products
 from tinygrad_edu.compiler.native.blocks import in_blocks
+from tinygrad_edu.compiler.native.fuse import Fusion
 from tinygrad_edu.compiler.native.host import Host
 from tinygrad_edu.compiler.native.nests import (
     Access,
@@ -25,8 +26,8 @@ from tinygrad_edu.compiler.native.values import BOOL, Value, View, regrouped
 class Schedule:
     """`memory` says where each stored value lies. It must be told of the inputs."""
 
-    def __init__(self, host: Host, fused: set[Value], refusals: NDArray[np.bool_]) -> None:
-        self.host, self.fused = host, fused
+    def __init__(self, host: Host, fusion: Fusion, refusals: NDArray[np.bool_]) -> None:
+        self.host, self.fusion = host, fusion
         self.tasks: list[Task] = []
         self.memory: dict[Value, Access] = {}
         self.wanted: dict[Value, Access] = {}  # the output that a value can be written straight to
@@ -38,7 +39,11 @@ class Schedule:
         for view, target in outputs:
             self._want(view, target)
         for value in values:
-            if value.kind != "literal" and value not in self.fused and value not in self.memory:
+            if (
+                value.kind != "literal"
+                and value not in self.fusion.fused
+                and value not in self.memory
+            ):
                 self.memory[value] = getattr(self, f"_{value.kind}")(value)
         for view, target in outputs:
             if self.access(view).buffer is not target.buffer:
@@ -102,15 +107,19 @@ class Schedule:
     def _run(self, nest: Nest, order: Sequence[int]) -> None:
         for part in in_blocks(nest.collapsed(order), self.host):
             last = self.tasks[-1] if self.tasks else None
-            if not (isinstance(last, Nest) and last.absorb(part)):
+            if not isinstance(last, Nest):
                 self.tasks.append(part)
+            elif not last.absorb(part):
+                # A single number goes in front if it can, or it would part two nests that merge.
+                goes_first = last.shape and not part.shape and not last.conflicts_with(part)
+                self.tasks.insert(len(self.tasks) - bool(goes_first), part)
 
     def _allocate(self, value: Value, order: Sequence[int]) -> Access:
         order = [axis for axis in order if axis < len(value.shape)]
         return self.wanted.get(value) or dense(value.shape, value.dtype, order)
 
-    def copy(self, view: View, target: Access) -> Access:
-        nest = Nest(view.shape)
+    def copy(self, view: View, target: Access, *computes: Value) -> Access:
+        nest = Nest(view.shape, computes=[*computes])
         nest.touch("store", target, self._compute(nest, view, {}))
         self._run(nest, order_of(target.strides))
         return target
@@ -168,7 +177,7 @@ class Schedule:
             return access
         steps = view.matrix[axis].tolist()
         is_an_axis = sorted(steps) == [0] * (len(steps) - 1) + [1]
-        if is_an_axis and access.reach(view.shape) >= view.base.whole.size:
+        if is_an_axis and access.reach(view.shape) >= view.base.size:
             return self._pack(view.base.whole, steps.index(1)).seen_by(view)
         unrepeated = view[tuple(slice(None if stride else 1) for stride in access.strides)]
         packed = self._pack(unrepeated, axis)
@@ -199,6 +208,15 @@ class Schedule:
             args += self._offset(nest, target, part.indices, part.target.shape)
             nest.touch("add_to" if part.adds else "store", target, *args)
             self._run(nest, order_of(target.strides[: len(nest.shape)]))
+        return whole
+
+    def _overwrite(self, value: Value) -> Access:
+        old, new = value.args
+        if value in self.fusion.in_place:
+            whole = self.access(old)
+        else:
+            whole = self.copy(old, self._allocate(value, range(old.ndim)), value)
+        self.copy(new, whole.seen_by(value.how), value)
         return whole
 
     def _reshape(self, value: Value) -> Access:

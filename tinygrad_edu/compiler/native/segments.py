@@ -1,6 +1,7 @@
 """The two kinds of thing that a compiled program runs: rows of kernels, and calls to NumPy."""
 
 import ctypes
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from tinygrad_edu.anomalies import WATCHFUL
 from tinygrad_edu.compiler.native.memory import Memory
 from tinygrad_edu.compiler.native.nests import Access, Call
 from tinygrad_edu.compiler.native.threads import workers
-from tinygrad_edu.op import Shape
+from tinygrad_edu.compiler.native.values import View
 from tinygrad_edu.program import Step
 
 Arrays = list[Any]
@@ -48,18 +49,19 @@ class Kernels:
         self._workers.run(self._address, arrays)
 
 
-def _finder(shape: Shape, access: Access, memory: Memory) -> Callable[[Arrays], Any]:
+def _finder(view: View, access: Access, memory: Memory) -> Callable[[Arrays], Any]:
     """A function that gives these elements as a NumPy array."""
-    (slot, offset), strides = memory.locate(access), access.byte_strides
+    (slot, offset), shape, strides = memory.locate(access), view.shape, access.byte_strides
     if slot >= memory.given:
         whole = memory.fixed[slot - memory.given].ravel("K")
-        view = np.ndarray(shape, access.buffer.dtype, whole, offset, strides)
-        return lambda arrays: view
+        array = np.ndarray(shape, view.dtype, whole, offset, strides)
+        return lambda arrays: array
+    if view.base.kind == "input" and view.is_whole:
+        return operator.itemgetter(slot)
 
     def find(arrays: Arrays) -> Any:
         x = arrays[slot]
-        is_whole = x.shape == shape and (x.strides == strides or not any(strides) or not x.size)
-        return x if is_whole else as_strided(x, shape, strides)
+        return x if x.shape == shape and x.strides == strides else as_strided(x, shape, strides)
 
     return find
 
@@ -68,8 +70,9 @@ class NumPyCall:
     """Runs an op's own forward."""
 
     def __init__(self, call: Call, memory: Memory) -> None:
-        step, shapes = call.value.how, [*(x.shape for x in call.value.args), call.value.shape]
-        *self._operands, self._target = map(_finder, shapes, call.accesses, [memory] * len(shapes))
+        step, views = call.value.how, [*call.value.args, call.value.whole]
+        pairs = zip(views, call.accesses, strict=True)
+        *self._operands, self._target = (_finder(view, access, memory) for view, access in pairs)
         self._forward, self._settings, self._inputs = step.op.forward, step.settings, step.inputs
 
     def run(self, arrays: Arrays) -> None:

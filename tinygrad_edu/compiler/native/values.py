@@ -33,6 +33,7 @@ class Value:
     product           the sum of `args[0] * args[1]` along the axes past `shape`
     take              `args[0]`, with its axes past `shape` indexed by the other `args`
     assemble          written piece by piece (the Parts)
+    overwrite         `args[0]`, with `args[1]` written over some of it (the view of that part)
     reshape           `args[0]` with some axes run together, which no view can express
     check             stops the program if any element of `args[0]` is true
     call              computed by NumPy (its step)
@@ -45,7 +46,11 @@ class Value:
     how: Any = None
     inner: int | None = None  # the axis that had best be contiguous
     serial: int = field(default_factory=lambda: next(_serials))
-    users: dict[Any, Value] = field(default_factory=dict)
+    users: dict[Any, Value] = field(default_factory=dict)  # see `make`
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def whole(self) -> View:
@@ -79,13 +84,17 @@ class View:
         return self.key == self.base.whole.key
 
     @property
+    def is_broadcast(self) -> bool:
+        return any(n > 1 and not row.any() for n, row in zip(self.shape, self.matrix, strict=False))
+
+    @property
     def is_permutation(self) -> bool:
         """Whether it shows each element of its base once, with at most the axes reordered."""
         steps = self.matrix[:-1][np.greater(self.shape, 1)]
         is_axes = (
             steps.min(initial=0) == 0 and (steps.sum(1) == 1).all() and (steps.sum(0) <= 1).all()
         )
-        return bool(is_axes) and self.size == math.prod(self.base.shape)
+        return bool(is_axes) and self.size == self.base.size
 
     def through(self, outer: View) -> View:
         """This view, as seen by `outer`, a view of a value of this shape."""
