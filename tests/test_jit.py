@@ -7,7 +7,6 @@ import pickle
 import subprocess
 import sys
 import threading
-import tracemalloc
 import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -159,7 +158,7 @@ def test_a_custom_op_runs_once_at_each_call(jit):
         yield step(slope), w.grad, runs
 
 
-@runs_plain("shares scale with the code of a custom op")
+@runs_plain("shares scale, which can change, with the code of a custom op")
 def test_a_custom_op_that_reads_what_the_step_writes(jit):
     scale = 1
     scaled = tg.custom_op(lambda x: (x * scale, None), lambda g, _: g * scale)
@@ -172,6 +171,22 @@ def test_a_custom_op_that_reads_what_the_step_writes(jit):
 
     for _ in range(4):
         yield f(tg.ones(2))
+
+
+@runs_plain("with the code of a custom op")
+def test_a_custom_op_that_writes_to_its_argument(jit):
+    log, op = [], tg.custom_op(lambda x, log: (x, log.append(x.sum())), None)
+    f = jit(lambda x: op(x, log))
+    for i in range(3):
+        yield f(tg.ones(2) * i), log
+
+
+@runs_plain("a new object among its settings")
+def test_a_custom_op_that_is_given_a_closure(jit):
+    op = tg.custom_op(lambda x, extra: (x + extra(), None), None)
+    f = jit(lambda x: op(x, lambda: x.sum().item()))
+    for i in range(3):
+        yield f(tg.ones(2) * i)
 
 
 # Errors
@@ -343,15 +358,14 @@ def test_the_collectors_callbacks_are_no_part_of_the_function(capsys):
 
 def test_calls_leave_nothing_behind():
     step, data = tg.jit(training_step(*classifier())), batch()
-    step(*data), step(*data)
-    tracemalloc.start()
-    try:
-        for _ in range(1000):
+
+    def blocks_after(calls):
+        for _ in range(calls):
             step(*data)
-        grown, _ = tracemalloc.get_traced_memory()
-    finally:
-        tracemalloc.stop()
-    assert grown < 25_000
+        return sys.getallocatedblocks()
+
+    before = blocks_after(2500)  # by when Python's lists of free objects are full
+    assert blocks_after(2500) - before < 100
 
 
 @pytest.mark.parametrize("kind", [np.ones, tg.ones])

@@ -322,8 +322,14 @@ def test_arrays_give_arrays_and_tensors_give_tensors(jit):
         t = tg.Tensor(a) * 2
         return np.tanh(a).T, a.sum(), t, tg.array(a), a + X, t.numpy() + 1, t.sum().numpy()
 
+    @jit
+    def g(a):
+        hot, total = np.eye(3)[a.argmax()], np.zeros(3)
+        total += np.asarray(a, np.float32)
+        return hot, total, np.array(a), np.where(a[0] > 0, 1, 2), np.isscalar(a[0])
+
     for x in batches(3):
-        yield f(x.numpy())
+        yield f(x.numpy()), g(x.numpy())
 
 
 @compiles(traces=1)

@@ -1,6 +1,7 @@
 """Whatever Python state a function reads, the jitted function follows it when it changes."""
 
 import functools
+import os
 import sys
 import threading
 import types
@@ -14,6 +15,7 @@ from jit_helpers import compiles, runs_plain
 
 import tinygrad_edu as tg
 from tinygrad_edu import nn
+from tinygrad_edu.op import elementwise
 
 X = tg.Tensor([1.0, -2.0, 3.0])
 SCALE = 1.0
@@ -134,6 +136,34 @@ def in_context_variable():
 def in_thread_local():
     local = threading.local()
     return lambda: local.rate, functools.partial(setattr, local, "rate")
+
+
+def in_environment():
+    return lambda: float(os.getenv("JIT_RATE")), lambda new: os.environ.update(JIT_RATE=str(new))
+
+
+def in_another_class():
+    holder = type("Holder", (), {})()
+    return lambda: holder.rate, lambda new: setattr(
+        holder, "__class__", type("", (), {"rate": new})
+    )
+
+
+def in_numpy_object():
+    line = np.polynomial.Polynomial([0.0, 1.0])
+    return lambda: line(1.0), functools.partial(line.coef.__setitem__, 0)
+
+
+def in_rule_of_an_op():
+    slope = [None]
+    op = elementwise("leak", np.positive, lambda g, out, x: g * slope[0])
+    return lambda: tg.grad(op)(X[0]), functools.partial(slope.__setitem__, 0)
+
+
+def in_argument_of_a_custom_op():
+    settings = {}
+    op = tg.custom_op(lambda x, settings: (x * settings["rate"], None), None)
+    return lambda: op(X, settings), functools.partial(settings.__setitem__, "rate")
 
 
 def in_array_changed_in_place():
@@ -377,7 +407,7 @@ def test_a_cached_parameter(jit):
         yield f(), weight().grad
 
 
-@runs_plain("batches, a list_iterator")
+@runs_plain("batches, and cannot follow what any list_iterator holds")
 def test_an_iterator(jit):
     batches = iter([X, X + 1, X + 2])
     f = jit(lambda: next(batches) * 2)

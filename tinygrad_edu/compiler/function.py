@@ -31,7 +31,7 @@ class _Entry:
     """One trace. Its program is compiled when it is first needed."""
 
     def __init__(self, trace: Trace) -> None:
-        self.replay, self.program = trace.replay, trace.program
+        self.replay, self.program, self.latest = trace.replay, trace.program, trace.latest
         self.run: Callable[..., Any] | None = None
         self._executable: Executable | None = None
 
@@ -52,8 +52,8 @@ class Jitted(Generic[P, R]):
     """
 
     __slots__ = (
-        "__dict__", "__weakref__", "_calls", "_entries", "_function", "_history", "_lock",
-        "_refused", "_reported", "_running", "traces",
+        "__dict__", "__weakref__", "_calls", "_cause", "_entries", "_function", "_history",
+        "_lock", "_refused", "_reported", "_running", "traces",
     )  # fmt: skip
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -67,6 +67,7 @@ class Jitted(Generic[P, R]):
         self._history = History()
         self._lock = threading.RLock()
         self._calls = 0
+        self._cause = ""  # why the latest trace that was dropped was no use
         self._running = self._reported = False
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
@@ -111,6 +112,8 @@ class Jitted(Generic[P, R]):
         return self._trace(call)
 
     def _put_first(self, entry: _Entry) -> None:
+        for earlier in self._entries[:1]:  # which would otherwise keep old parameters alive
+            earlier.latest[:] = [None] * len(earlier.latest)
         self._entries = [entry, *(x for x in self._entries if x is not entry)][:MAX_TRACES]
 
     def _may_trace(self, call: Call, cause: Miss | None) -> bool:
@@ -118,12 +121,12 @@ class Jitted(Generic[P, R]):
             return False
         if self.traces < FREE_TRACES + self._calls // CALLS_PER_TRACE:
             return True
-        if cause is not None and not self._reported:
+        if (cause or self._cause) and not self._reported:
             self._reported = True
             warn(
                 f"tg.jit has traced {self._name} {self.traces} times, and would again now because "
-                f"{cause}. Calls that fit no trace will mostly run as plain Python. Keep what "
-                "changes out of the function, or in a Tensor."
+                f"{cause or self._cause}. Calls that fit no trace will mostly run as plain "
+                "Python. Keep what changes out of the function, or in a Tensor."
             )
         return False
 
@@ -134,6 +137,7 @@ class Jitted(Generic[P, R]):
         self.traces += 1
         result = trace.replay(*call.given, trace.results)
         if type(result) is Miss:
+            self._cause = f"during the call, {result}"
             return call.plain()
         self._put_first(_Entry(trace))
         if self.traces == 1 and not trace.runs_custom_code:
@@ -160,6 +164,7 @@ class Jitted(Generic[P, R]):
             with trace.undone_on_error():
                 result = call.plain()
         self.traces += 1
+        self._cause = refusal.problem
         if refusal.remedy:
             text = f"tg.jit runs {self._name} as plain Python, because {refusal.problem}."
             warn(f"{text} {refusal.remedy}", refusal.line)

@@ -16,6 +16,7 @@ class Script:
         self.constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._required: set[str] = set()
+        self._shared: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
         """The name under which the function sees this very object."""
@@ -36,6 +37,12 @@ class Script:
         name = f"v{len(self.lines)}"
         self.lines.append(f"{name} = {expression}")
         return name
+
+    def shared(self, expression: str) -> str:
+        """As `let`, for an expression that need be computed only once."""
+        if expression not in self._shared:
+            self._shared[expression] = self.let(expression)
+        return self._shared[expression]
 
     def require(self, condition: str, cause: str) -> None:
         """Makes the function give up unless `condition` holds."""

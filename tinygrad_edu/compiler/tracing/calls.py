@@ -21,18 +21,20 @@ _OUTSIDE_WORLD = {
     "time", "posix", "nt", "io", "_io", "_socket", "_queue", "_sqlite3", "_random", "select",
 }  # fmt: skip
 _OUTSIDE_CALLS = {
-    "print", "input", "breakpoint", "globals", "start_new_thread", "start_joinable_thread",
-    "datetime.now", "datetime.utcnow", "date.today", "datetime.today", "ContextVar.set",
+    "__import__", "print", "input", "breakpoint", "globals", "ContextVar.set",
+    "start_new_thread", "start_joinable_thread",
+    "datetime.now", "datetime.utcnow", "date.today", "datetime.today",
 }  # fmt: skip
 _HARMLESS_CALLS = {"fspath", "getpid"}
 _DONE_ONCE = {
     "manual_seed": "sets the seed",
     "set_rng_state": "sets the seed",
     "CustomOp.__init__": "makes a custom op",
+    "import_module": "imports a module by a computed name",
 }
 _REFLECTION = {
     "getattr", "setattr", "delattr", "vars", "__dict__", "attrgetter", "methodcaller",
-    "__getattribute__", "__reduce_ex__",
+    "__getattribute__", "__reduce_ex__", "format", "dumps",
 }  # fmt: skip
 
 # What these do is no part of the function's result.
@@ -111,24 +113,20 @@ class Calls:
             return
         self._seen[id(code)] = code
         self.variables.mention([id(code)])
+        if package in ("tinygrad_edu", "importlib") and code.co_qualname in _DONE_ONCE:
+            refuse(f"it {_DONE_ONCE[code.co_qualname]}", "Do that before the call.")
         if package == "tinygrad_edu":
-            self._enter_library(frame)
+            if not frame.f_globals["__name__"].startswith("tinygrad_edu.compiler"):
+                self.variables.mention(f"tg.{name}" for name in code.co_names)
         elif package != "numpy":
             names, is_users = _names_in(code), _is_users(frame)
-            if is_users:
+            if is_users or package == "os":  # for its environ
                 self.variables.watch_globals(frame.f_globals, names.variables)
                 self.variables.watch_imports(frame.f_globals, names.imported)
             # hasattr(x, "bias") names an attribute too.
             texts = [f".{x}" for x in code.co_consts if isinstance(x, str)]
             reflects = names.reflects and (is_users or package in ("copy", "dataclasses"))
             self.variables.mention([*names.attributes, *texts, *[EVERYTHING] * reflects])
-
-    def _enter_library(self, frame: types.FrameType) -> None:
-        code = frame.f_code
-        if code.co_qualname in _DONE_ONCE:
-            refuse(f"it {_DONE_ONCE[code.co_qualname]}", "Do that before the call.")
-        if not frame.f_globals["__name__"].startswith("tinygrad_edu.compiler"):
-            self.variables.mention(f"tg.{name}" for name in code.co_names)
 
     def _enter_custom(self, frame: types.FrameType) -> None:
         if _package(frame) not in ("tinygrad_edu", "numpy") and _is_users(frame):

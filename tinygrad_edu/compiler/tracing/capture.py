@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain
 from tinygrad_edu.compiler.tracing.guard import Guard
 from tinygrad_edu.compiler.tracing.numbers import Computed, Given, Number, pinned, value_of
+from tinygrad_edu.compiler.tracing.stand_ins import Log
 from tinygrad_edu.compiler.tracing.state import TensorState, role_of
 from tinygrad_edu.graph import Node, Observer, mode, switched
 from tinygrad_edu.op import Array, Op, Settings
-from tinygrad_edu.ops import indexing, recurrent
+from tinygrad_edu.ops import indexing, logic, recurrent
 from tinygrad_edu.program import Step, distinct
 from tinygrad_edu.tensor import Tensor, wrap
 
@@ -32,6 +34,7 @@ class Capture(Observer):
     """The observer. A step with no op is one of the `inputs`, or else a constant.
 
     health     a sum that is finite if every cost and gradient is
+    settings   the ids of the containers that ops were given as settings
     strangers  the Tensors that the guard has not seen. Most are the function's own
     """
 
@@ -41,10 +44,12 @@ class Capture(Observer):
         self.inputs: dict[Step, TensorState | Given] = {}
         self.health: Array = None
         self.strangers: list[weakref.ref[Tensor]] = []
+        self.settings: set[int] = set()
         self.branches = self.runs_custom_code = False
         self._by_value: dict[Any, Step] = {}
         self._pinned: set[Step] = set()
         self._read_only: set[Step] = set()
+        self._true_arrays: set[Step] = set()  # if 0-d, these are still no scalars in NumPy
         self.views: dict[Step, tuple[Tensor, Array]] = {}  # of an array, with its value at the time
         self._first_serial = Node(np.False_).serial
 
@@ -86,6 +91,7 @@ class Capture(Observer):
         if op in _WRITTEN_IN_OPS:
             with switched(recording=False):
                 return op.forward(*[wrap(x.value) for x in inputs], **settings)._value
+        is_from_array = any(map(np.ndim, values))
         for i, x in enumerate(operands):
             if isinstance(x, Number):
                 values[i] = x  # the node saves these for the rules
@@ -96,11 +102,14 @@ class Capture(Observer):
                     "it indexes with a boolean mask, so a shape depends on values",
                     "Use tg.where(mask, x, 0), and mask.sum() for the count.",
                 )
-        if not op.impure and all(map(self.is_constant, inputs)):
-            return self._add(Step(distinct(out))).value
-        self.runs_custom_code |= "cache" in settings
-        fixed = {key: x if key == "cache" else self._setting(x) for key, x in settings.items()}
-        return self._add(Step(distinct(out), op, inputs, fixed)).value
+        step = Step(distinct(out))
+        if op.impure or not all(map(self.is_constant, inputs)):
+            fixed = {key: x if key == "cache" else self._setting(x) for key, x in settings.items()}
+            step = Step(step.value, op, inputs, fixed)
+            self.runs_custom_code |= "cache" in settings
+        if type(out) is np.ndarray and (op is logic.where_op or is_from_array):
+            self._true_arrays.add(step)
+        return self._add(step).value
 
     def read(self, tensor: Tensor, how: str) -> None:
         step = self.used(tensor)
@@ -110,11 +119,11 @@ class Capture(Observer):
             self.branches = True
             self._add(Step(np.array(True), expect, (step,), {"truth": bool(step.value)}))
         else:
-            how = "NumPy code that tg has no op for" if how == ".numpy()" else how
+            how = "NumPy code that no op stands for" if how == ".numpy()" else how
             self._pin(
                 step,
                 f"it takes values out of a tensor or an array, through {how}",
-                "Return the tensor and read it after the call. Inside, use tg's functions.",
+                "Inside, keep to tg's functions. Return the tensor, and read it after the call.",
             )
 
     def stand_in(self, tensor: Tensor, how: str) -> Any:
@@ -139,7 +148,7 @@ class Capture(Observer):
         for array in arrays:
             if not np.isfinite(array).all():
                 refuse("its cost or a gradient is not finite")
-            total = wrap(array).sum()
+            total = wrap(array).sum() if array.ndim else wrap(array)
             self.health = total if self.health is None else self.health + total
 
     # What a PlainArray asks
@@ -152,7 +161,9 @@ class Capture(Observer):
         return self.step_of(array._value) in self._read_only
 
     def is_scalar(self, array: Tensor) -> bool:
-        return not (array.ndim or id(array) in self.guard.states or self.is_read_only(array))
+        step = self.step_of(array._value)
+        is_array = step in self._true_arrays or step in self._read_only
+        return not (array.ndim or is_array or id(array) in self.guard.states)
 
     def moving_window(self, array: Tensor, where: Any) -> Any:
         """`X[i:i + 32]`, for an outside array and a changing `i`, as one more input."""
@@ -193,14 +204,22 @@ class Capture(Observer):
 
     def _setting(self, x: Any) -> Any:
         """A setting is kept for good, so the guard must hold for that very object."""
-        if id(x) in self.guard.names and not isinstance(x, tuple):
-            self.guard.require_same(x)
-        if type(x) in (list, tuple):
+        is_known = id(x) in self.guard.names
+        may_hold_tensors = kinds.has_attributes(x) or getattr(x, "__closure__", None)
+        if isinstance(x, Tensor | Log) or (
+            may_hold_tensors and not (is_known or isinstance(x, Number) or kinds.is_fixture(x))
+        ):
+            refuse(
+                "it gives an op an array or a new object among its settings",
+                "Pass each array by position, and on its own.",
+            )
+        if type(x) in (list, tuple, dict):
+            self.settings.add(id(x))
+            if type(x) is dict:
+                return {key: self._setting(item) for key, item in x.items()}
             return type(x)(map(self._setting, x))
-        if type(x) is dict:
-            return {key: self._setting(item) for key, item in x.items()}
-        if isinstance(x, Tensor):
-            refuse("it gives an op an array as a setting", "Pass it by position, and on its own.")
+        if is_known:
+            self.guard.require_same(x)
         return pinned(x)
 
     def _pin(self, step: Step, problem: str, remedy: str) -> None:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.compiler.errors import refuse
-from tinygrad_edu.compiler.script import Miss, indented
+from tinygrad_edu.compiler.script import Miss, Script, indented
 from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import PlainArray
 from tinygrad_edu.compiler.tracing.capture import Capture
 from tinygrad_edu.compiler.tracing.numbers import Computed, Given
 from tinygrad_edu.compiler.tracing.randomness import set_state, state_of
+from tinygrad_edu.compiler.tracing.simplify import Program
 from tinygrad_edu.compiler.tracing.state import (
     TensorState,
     entries,
@@ -30,6 +31,7 @@ from tinygrad_edu.tensor import Tensor, wrap
 
 STOPPED = Miss("a branch on a tensor's value went the other way, or an op refused its input")
 NOT_FINITE = Miss("a cost or a gradient is not finite")
+GONE = "something that it uses has gone, or changed its type"
 BUSY = Miss("another thread was tracing")
 
 
@@ -55,18 +57,34 @@ def _give_role(tensor: Tensor, role: str, name: str | None) -> None:
     node.name, node.owner, tensor._node = name, weakref.ref(tensor), node
 
 
+def _layout(array: Array) -> tuple[Any, ...]:
+    return array.shape, array.dtype, array.strides
+
+
+def _argument(script: Script, source: TensorState | Given) -> str:
+    """What to pass for one of the program's inputs."""
+    if not isinstance(source, TensorState):
+        return source.name
+    # A Tensor may hold a NumPy scalar.
+    return script.let(
+        source.source if source.value.ndim else script.call(np.asarray, source.source)
+    )
+
+
 class Commit:
     """Finds what the function returned and changed. It calls the program's `outputs` o0, o1..."""
 
     def __init__(self, capture: Capture, result: Any) -> None:
         self.capture, self.guard, self.script = capture, capture.guard, capture.guard.script
         self.outputs: list[Step] = []
-        self.touched: list[TensorState] = []
+        self.latest: list[Array] = []  # the arrays that the last call stored in Tensors
+        self._touched: list[TensorState] = []
         self._writable: list[int] = []  # the outputs that become the user's own arrays
         self._names: dict[Step, str] = {}
         self._built: dict[int, tuple[Any, str]] = {}
         self._building: list[str] = []
         self._stores: list[str] = []
+        self._stored: dict[TensorState, str] = {}  # those that get an array like their last
 
         for state in list(self.guard.states.values()):
             self._redo_array(state) if state.array is not None else self._redo_tensor(state)
@@ -80,8 +98,23 @@ class Commit:
         self._health = None if capture.health is None else self._array(capture.health._value)
         self._built.clear()
 
-    def write(self, inputs: list[str], outputs: list[Step]) -> None:
-        """Ends the script. `outputs` are those of the simplified program, which may repeat."""
+    def write(self, program: Program) -> None:
+        """Ends the script: the last checks, the call of the program, and the commit."""
+        script, outputs = self.script, program.outputs
+        sources = [self.capture.inputs[step] for step in program.inputs]
+        inputs = [_argument(script, source) for source in sources]
+        used = [source for source in sources if isinstance(source, TensorState)]
+        latest = script.constant(self.latest)
+        stored = {state: f"{latest}[{i}]" for i, state in enumerate(self._stored)}
+        if stored:
+            self.latest += [None] * len(stored)
+            self._building.append(f"{latest}[:] = {', '.join(self._stored.values())},")
+        self.guard.require_arrays({*used}, stored)
+        self.guard.require_distinct(used + self._touched)
+        script.attempt(GONE)
+        self._write_call(inputs, outputs)
+
+    def _write_call(self, inputs: list[str], outputs: list[Step]) -> None:
         script = self.script
         rewind = ""
         for generator in map(script.constant, self.guard.generators.drawn_from()):
@@ -116,15 +149,26 @@ class Commit:
             refuse(f"it adds a hook to {state.path}", "Add it before the call.")
         if tensor._value is not state.shown:
             new = self._array(tensor._value)
-            is_parameter = role == state.role == "leaf" and node is state.node
-            stores += [f"{name}._value = {new}" if is_parameter else f"{name}._update({new})"]
+            stores.append(self._update(state, new))
         is_new_result = node is not state.node and role in ("live", "released")
         if role != state.role or tensor.name != state.label or is_new_result:
             stores.append(self._role(name, tensor))
         if tensor._grad is not state.grad:
             stores.append(f"{name}._grad = {self.build(tensor._grad)}")
-        self.touched += [state] * bool(stores)
+        self._touched += [state] * bool(stores)
         self._stores += stores
+
+    def _update(self, state: TensorState, new: str) -> str:
+        tensor, name, old = state.tensor, state.name, state.value
+        value = tensor._value
+        if new.startswith("o") and value.flags.c_contiguous and _layout(value) == _layout(old):
+            self._stored[state] = new
+        keeps_its_node = state.role == "leaf" or state.node is None
+        if not keeps_its_node or tensor._node is not state.node or state.logits is not None:
+            return f"{name}._update({new})"
+        if state.node is None:
+            self.script.require(f"{name}._node is None", f"{state.path} joined a graph")
+        return f"{name}._value = {new}"
 
     def _redo_array(self, state: TensorState) -> None:
         if state.tensor._value is state.shown:
@@ -158,7 +202,7 @@ class Commit:
         step = self.capture.step_of(value)
         source = self.capture.inputs.get(step)
         if isinstance(source, TensorState):
-            self.touched.append(source)
+            self._touched.append(source)
             name, copied = source.source, writable or source.array is not None
         elif self.capture.is_constant(step):
             name, copied = self.script.constant(step.value), writable
@@ -181,7 +225,7 @@ class Commit:
         if kind is Given:
             return str(x.name)
         if id(x) in self.guard.names:
-            self.touched += [self.guard.states[id(x)]] if id(x) in self.guard.states else []
+            self._touched += [self.guard.states[id(x)]] if id(x) in self.guard.states else []
             return self.guard.names[id(x)]
         if id(x) in self._built:
             return self._built[id(x)][1]
@@ -200,9 +244,9 @@ class Commit:
         self.capture.used(x)
         if self.capture.is_read_only(x):
             return self._let(x, f"{self.script.call(wrap, self._array(x._value))}.numpy()")
-        return self._let(
-            x, self._array(x._value, True) if x.ndim else f"{self._array(x._value)}[()]"
-        )
+        if self.capture.is_scalar(x):
+            return self._let(x, f"{self._array(x._value)}[()]")
+        return self._let(x, self._array(x._value, writable=True))
 
     def _tensor(self, tensor: Tensor) -> str:
         self.capture.used(tensor)

@@ -21,7 +21,7 @@ from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import as_plain, observer
 from tinygrad_edu.compiler.tracing.numbers import Given, Number, pinned, same, value_of
 from tinygrad_edu.compiler.tracing.randomness import Generators
-from tinygrad_edu.compiler.tracing.stand_ins import Draws, Log, following
+from tinygrad_edu.compiler.tracing.stand_ins import FIXTURES, Draws, Log
 from tinygrad_edu.compiler.tracing.state import Contents, TensorState, entries, role_of
 from tinygrad_edu.compiler.tracing.variables import EVERYTHING, Variables
 from tinygrad_edu.program import distinct
@@ -67,10 +67,9 @@ class Guard:
         self.logs: dict[str, Log] = {}
         self.names: dict[int, str] = {}  # the variable for each object, and for its stand-in
         self._shown: dict[int, tuple[Any, Any]] = {}
+        self._counts: dict[int, Given] = {}
         self._loose: list[str] = []
         self._fixed: set[int] = set()
-        watch = functools.partial(self.visit, np.random, script.constant(np.random), "np.random")
-        self.variables.once_mentioned([".random"], watch)
 
     def visit(self, value: Any, source: str, path: str, loose: bool = False) -> Any:
         """Guards `value`, which `source` gives. Returns what to show the function in its place."""
@@ -81,23 +80,28 @@ class Guard:
             )
         if id(value) in self._shown:
             self._require_is(source, self.names[id(value)], path)
+            if id(value) in self.states:
+                self.states[id(value)].aliases.append(path)
             return self._shown[id(value)][1]
         if isinstance(value, Number):
             return value
         if kinds.is_value(value):
             return self._value(value, source, path, loose)
         if kinds.is_fixture(value):
-            return self._fixture(value, source, path)
+            self._require_is(source, name := self.script.constant(value), path)
+            stand_in = FIXTURES.get(id(value))
+            return value if stand_in is None else self._remember(value, stand_in, name)
 
         loose = loose and isinstance(value, _MADE_PER_CALL)
         if self.history.changes(path, id(value)):
             loose = isinstance(value, _MADE_PER_CALL) or kinds.has_attributes(value)
         by_make = loose or isinstance(value, np.ndarray)
-        if by_make:
-            name, kind = self.script.let(source), self.script.constant(type(value))
+        name = self.script.let(source) if by_make else self.script.constant(value)
+        if not by_make:
+            self._require_is(source, name, path)
+        if by_make or not (kinds.is_fixture(type(value)) or isinstance(value, Tensor)):
+            kind = self.script.constant(type(value))
             self.script.require(f"type({name}) is {kind}", f"{path} changed type")
-        else:
-            self._require_is(source, name := self.script.constant(value), path)
         if isinstance(value, tuple):
             return self._tuple(value, name, path, loose)
         if by_make:
@@ -113,11 +117,12 @@ class Guard:
 
     def require_same(self, value: Any) -> None:
         """Makes the trace hold only for this very object, even if it is loose."""
-        self._require_is(self.names[id(value)], self.script.constant(value), "an op's setting")
+        original = self.script.constant(self._shown[id(value)][0])
+        self._require_is(self.names[id(value)], original, "an op's setting")
 
     def _remember(self, value: Any, shown: Any, name: str) -> Any:
         for x in value, shown:
-            self._shown[id(x)], self.names[id(x)] = (x, shown), name
+            self._shown[id(x)], self.names[id(x)] = (value, shown), name
         return shown
 
     def _read_only(self, value: Any, source: str, path: str) -> None:
@@ -125,7 +130,7 @@ class Guard:
         shown = self.visit(value, source, path)
         if type(shown) is Given:
             shown.pinned()
-        elif shown is not value and not kinds.is_fixture(value):
+        elif shown is not value:
             refuse(f"it cannot follow {path}", "Keep that in a variable, a list or a dict.")
 
     def _value(self, value: Any, source: str, path: str, loose: bool) -> Any:
@@ -135,20 +140,22 @@ class Guard:
             if self.history.changes(path, value) or live:
                 name, kind = script.let(source), script.constant(type(value))
                 script.require(f"type({name}) is {kind}", f"{path} changed type")
-                return Given(value, name, path, script)
+                return self._given(value, name, path)
         condition = f"{source} is {script.constant(value)}"
         if value is not None and type(value) is not bool:
             condition += f" or {script.call(same, source, script.constant(value))}"
         script.require(condition, f"{path} changed")
         return value
 
-    def _fixture(self, value: Any, source: str, path: str) -> Any:
-        self._require_is(source, name := self.script.constant(value), path)
-        if value is np.random.seed:
-            return self._remember(value, Draws(np.random).seed, name)
-        if isinstance(value, types.BuiltinFunctionType) and value.__module__ == "math":
-            return self._remember(value, following(value), name)
-        return value
+    def _given(self, value: Any, name: str, path: str) -> Given:
+        """An optimizer counts steps for each parameter. While the counts agree, one will do."""
+        number = Given(value, name, path, self.script)
+        if path.endswith("['step']") and type(value) is int:
+            first = self._counts.setdefault(value, number)
+            if not self.history.changes(f"the count like {path}", first.path):
+                self.script.require(f"{name} == {first.name}", f"{path} fell out of step")
+                return first
+        return number
 
     def _tuple(self, value: Any, name: str, path: str, loose: bool) -> Any:
         if type(value) is not tuple:
@@ -197,7 +204,7 @@ class Guard:
             self.variables.mention([EVERYTHING])
         elif kinds.hides_data(value) and not parts:
             refuse(
-                f"it uses {path}, a {type(value).__name__}, whose contents it cannot follow",
+                f"it uses {path}, and cannot follow what any {type(value).__name__} holds",
                 "Take the values out before the call, and pass them as arrays or Tensors.",
             )
         for spelling, part in parts.items():
@@ -208,7 +215,7 @@ class Guard:
     def _method(self, method: Any, name: str, path: str) -> Any:
         part = "__func__" if isinstance(method, types.MethodType) else "__name__"
         self._read_only(getattr(method, part), f"{name}.{part}", path)
-        owner = self.visit(method.__self__, f"{name}.__self__", f"{path}.__self__")
+        owner = self.visit(method.__self__, f"{name}.__self__", path)
         return method if owner is method.__self__ else getattr(owner, method.__name__)
 
     def _cached(self, function: Any, name: str, path: str) -> Any:
@@ -281,11 +288,26 @@ class Guard:
         self.script.require(f"{name}.tobytes() == {known}", f"{path}, which Python reads, changed")
 
     def _require_like(self, array: Any, name: str, path: str) -> None:
+        self.script.require(self._like(array, name), f"{path} changed shape or dtype")
+
+    def _like(self, array: Any, name: str) -> str:
         shape, dtype = map(self.script.constant, (array.shape, array.dtype))
-        self.script.require(
-            f"{name}.shape == {shape} and ({name}.dtype is {dtype} or {name}.dtype == {dtype})",
-            f"{path} changed shape or dtype",
-        )
+        return f"{name}.shape == {shape} and ({name}.dtype is {dtype} or {name}.dtype == {dtype})"
+
+    def require_arrays(self, inputs: set[TensorState], stored: dict[TensorState, str]) -> None:
+        """Checks each Tensor's shape and dtype, and the layout of the program's `inputs`.
+
+        There is no need for an array that the last call `stored`, as those never change.
+        """
+        for state in self.states.values():
+            checks = [self._like(state.value, state.source)] * state.is_unchecked
+            if state in inputs and state.value.ndim:
+                strides = self.script.constant(state.value.strides)
+                checks.append(f"{state.source}.strides == {strides}")
+            if checks:
+                known = f"{state.source} is {stored[state]} or " if state in stored else ""
+                cause = f"{state.path} changed its shape, dtype or layout in memory"
+                self.script.require(known + " and ".join(checks), cause)
 
     def _follow(self, tensor: Tensor, name: str, source: str, path: str, new: bool) -> TensorState:
         # Tensors may share an array now and not later, so each is shown one of its own.
@@ -297,18 +319,18 @@ class Guard:
     def _tensor(self, tensor: Tensor, name: str, path: str, loose: bool) -> None:
         script = self.script
         state = self._follow(tensor, name, script.let(f"{name}._value"), path, loose)
-        self._require_like(state.value, state.source, path)
+        state.is_unchecked = True
         node, cause = script.let(f"{name}._node"), f"{path} changed its requires_grad or its graph"
         if state.role == "constant":
             script.require(f"{node} is None or not {node}.requires_grad", cause)
         elif state.role == "leaf":
             script.require(f"{node}.requires_grad and {node}.op is None", cause)
-            self._read_only(state.hooks, f"{node}.hooks", f"the hooks of {path}")
+            self._read_only(state.hooks, f"{node}.hooks", f"{path}'s hooks")
         else:
             script.require(f"{script.call(role_of, node)} == '{state.role}'", cause)
         if state.role != "leaf":
-            self.history.changing.add(f"the logits of {path}")
-            self._read_only(tensor._logits, f"{name}._logits", f"the logits of {path}")
+            self.history.changing.add(f"{path}'s logits")
+            self._read_only(tensor._logits, f"{name}._logits", f"{path}'s logits")
         watch_name = functools.partial(self._value, state.label, f"{name}.name", path, False)
         self.variables.once_mentioned([".name"], watch_name)
 
@@ -332,13 +354,16 @@ class Guard:
         is_dict = isinstance(container, dict)
         keys = list(container if is_dict else range(len(before)))
         if is_dict:
-            script.require(f"[*{name}] == {script.constant(keys)}", f"{path} changed its keys")
+            same_keys = f"[*{name}] == {script.constant(keys)}" if keys else f"not {name}"
+            script.require(same_keys, f"{path} changed its keys")
         else:
             script.require(f"len({name}) == {len(keys)}", f"{path} changed length")
         for i, key in enumerate(keys):
             at, position = (script.constant(key), 2 * i + 1) if is_dict else (str(i), i)
             inner = f"{path}[{key!r}]" if kinds.is_value(key) else f"{path}[key {i}]"
-            if not kinds.is_value(key):
+            if id(key) in self.states:
+                inner = f"{path}[{self.states[id(key)].path}]"
+            elif not kinds.is_value(key):
                 self._read_only(key, at, f"a key of {path}")
             shown = self.visit(before[position], f"{name}[{at}]", inner, loose)
             if shown is not before[position]:

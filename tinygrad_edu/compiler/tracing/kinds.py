@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_edu.compiler.tracing.state import MISSING
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.op import Op
 from tinygrad_edu.tensor import Tensor
@@ -23,13 +22,14 @@ _VALUES = (
     type(None), bool, int, float, complex, str, bytes, range, slice, type(...),
     np.generic, np.dtype,
 )  # fmt: skip
-_FIXTURES = (Op, CustomOp, Enum, np.ufunc, re.Pattern, io.IOBase, types.GenericAlias, type(MISSING))
+_FIXTURES = (CustomOp, np.ufunc, re.Pattern, io.IOBase, types.GenericAlias)
 _IMMUTABLE_TYPE = 1 << 8  # the flag that classes written in C have
 
 
 def is_value(x: Any) -> bool:
     """Whether `x` is immutable, and compared by value."""
-    return issubclass(type(x), _VALUES) and not isinstance(x, Enum)
+    kind = type(x)
+    return issubclass(kind, _VALUES) and kind is not np.void and not kind.__dictoffset__
 
 
 def is_trusted(module: str | None) -> bool:
@@ -44,15 +44,20 @@ def is_standard(module: types.ModuleType) -> bool:
 def is_fixture(x: Any) -> bool:
     """Whether `x` has nothing inside to watch. A custom op's code runs at every call anyway."""
     if isinstance(x, types.ModuleType):
-        return is_trusted(x.__name__) and x is not np.random
+        return is_trusted(x.__name__) or x.__name__ == "math"
     if isinstance(x, type):
         return is_trusted(x.__module__) or bool(x.__flags__ & _IMMUTABLE_TYPE)
     if isinstance(x, types.FunctionType):
         return not x.__closure__ and is_trusted(x.__globals__.get("__name__"))
     if isinstance(x, types.BuiltinFunctionType):
         return isinstance(x.__self__, types.ModuleType | None)
-    if isinstance(x, types.MethodType):
-        return False
+    if isinstance(x, Op):
+        parts = [f for f in (x.forward, x.joint, *x.rules) if isinstance(f, types.FunctionType)]
+        return x.impure or all(is_trusted(f.__globals__.get("__name__")) for f in parts)
+    if isinstance(x, Enum):
+        return is_value(x.value)
+    if isinstance(x, types.MethodType) or has_attributes(x):
+        return isinstance(x, _FIXTURES)
     is_numpys = type(x).__module__.startswith(("numpy", "_cython")) and callable(x)
     return isinstance(x, _FIXTURES) or is_numpys
 

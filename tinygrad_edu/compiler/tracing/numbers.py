@@ -70,11 +70,12 @@ class Number(Followed):
             return NotImplemented
         return function(*pinned(args), **kwargs) if kwargs else follow(function, *args)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        return np.array(self.pinned(), dtype)
+    @property
+    def __array_struct__(self) -> Any:  # not __array__, which code asks for to spot an array
+        return np.array(self.pinned()).__array_struct__
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("__array"):
+        if name.startswith("__array_"):
             raise AttributeError(name)
         found = getattr(self.value, name)
         if name == "item":
@@ -86,12 +87,16 @@ class Number(Followed):
 
 
 class Given(Number):
-    """A number that is known before the program runs. In the guard it is the variable `name`."""
+    """A number that is known before the program runs. In the guard it is the variable `name`.
 
-    __slots__ = ("name", "path", "script")
+    It was found at `path`, or else computed from the numbers found at its `origins`.
+    """
+
+    __slots__ = ("name", "origins", "path", "script")
 
     def __init__(self, value: Any, name: str, path: str, script: Script) -> None:
         self.value, self.name, self.path, self.script = value, name, path, script
+        self.origins: dict[str, None] = {}
 
     def pinned(self) -> Any:
         self.script.require(
@@ -110,7 +115,7 @@ class Computed(Number):
         self.value, self.tensor = value, tensor
 
     def pinned(self) -> Any:
-        self.tensor._read("a use of its number as more than an operand (say as text or an index)")
+        self.tensor._read("a number that becomes text, an index, a size or an array")
         return self.value
 
 
@@ -146,18 +151,25 @@ def follow(function: Callable[..., Any], *operands: Any, symbol: str = "") -> An
 
 
 def _in_guard(result: Any, function: Callable[..., Any], operands: Any, symbol: str) -> Any:
-    first = next(x for x in operands if type(x) is Given)
-    script, path = first.script, first.path
-    names = [x.name if type(x) is Given else script.constant(x) for x in operands]
+    given = [x for x in operands if type(x) is Given]
+    origins = {path: None for x in given for path in x.origins or [x.path]}
+    script, path = given[0].script, given[0].path
+    names = [x.name if type(x) is Given else _spelt(x, script) for x in operands]
     expression = f" {symbol} ".join(names) if symbol else script.call(function, *names)
     if isinstance(result, bool | np.bool_):
         script.require(expression if result else f"not {expression}", f"a test of {path} changed")
         return result
-    name = script.let(expression)
+    name = script.shared(expression)
     if symbol in ("**", ""):  # the type of 2 ** n depends on the sign of n
         kind = script.constant(type(result))
         script.require(f"type({name}) is {kind}", f"a number made from {path} changed type")
-    return Given(result, name, path, script)
+    number = Given(result, name, path, script)
+    number.origins = origins
+    return number
+
+
+def _spelt(x: Any, script: Script) -> str:
+    return f"({x!r})" if type(x) is float and math.isfinite(x) else script.constant(x)
 
 
 def _in_python(*values: Array, function: Callable[..., Any], kinds: tuple[type, ...]) -> Array:

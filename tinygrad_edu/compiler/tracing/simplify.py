@@ -7,6 +7,7 @@ import numpy as np
 
 from tinygrad_edu.compiler.tracing.capture import Capture, expect
 from tinygrad_edu.compiler.tracing.kinds import is_value
+from tinygrad_edu.compiler.tracing.labels import labels_for
 from tinygrad_edu.compiler.tracing.numbers import Given, python
 from tinygrad_edu.compiler.tracing.state import TensorState
 from tinygrad_edu.op import Array
@@ -90,7 +91,7 @@ def simplify(capture: Capture, outputs: list[Step]) -> Program:
     steps = [step for step in steps if step in needed]
 
     inputs = [step for step in steps if step in capture.inputs]
-    labels = {step: capture.inputs[step].path for step in inputs}
+    labels = labels_for(capture, inputs)
     strides = {x: x.value.strides for x in inputs if isinstance(capture.inputs[x], TensorState)}
     layouts = {same_as[x]: x.value.strides for x in outputs}
     for step in steps:

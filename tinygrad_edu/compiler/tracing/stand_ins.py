@@ -1,8 +1,10 @@
-"""What a traced function is shown in place of random generators, logs and a few builtins."""
+"""What a traced function is shown in place of random generators, logs and a few functions."""
 
 from __future__ import annotations
 
 import functools
+import math
+import types
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
@@ -12,7 +14,7 @@ from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain, observer
 from tinygrad_edu.compiler.tracing.numbers import Computed, Number, follow, pinned, value_of
 from tinygrad_edu.op import Array, Op
-from tinygrad_edu.tensor import Tensor, apply
+from tinygrad_edu.tensor import Tensor, apply, wrap
 
 _NOT_DRAWS = ("shuffle", "seed", "get_state", "set_state", "spawn", "bytes", "bit_generator")
 
@@ -90,7 +92,7 @@ class Log:
     __contains__ = __eq__ = __repr__ = _read
 
 
-def following(function: Callable[..., Any]) -> Callable[..., Any]:
+def _following(function: Callable[..., Any]) -> Callable[..., Any]:
     """A function of numbers such as `float` or `math.cos`, made to keep them live."""
 
     def stand_in(*args: Any, **kwargs: Any) -> Any:
@@ -112,11 +114,59 @@ def _as_in_plain(x: Any) -> Any:
     return [] if type(x) is Log else x._generator if type(x) is Draws else value_of(x)
 
 
+def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`np.array` or `np.asarray`, which would take the values out of a stand-in."""
+
+    def stand_in(data: Any, dtype: Any = None, **options: Any) -> Any:
+        if options or not isinstance(data, Tensor) or data._is_live or observer() is None:
+            return function(data, dtype, **options)
+        array: Any = data if type(data) is PlainArray else data.numpy()
+        if dtype is not None and array.dtype != dtype:
+            return array.astype(dtype)
+        return array.copy() if function is np.array else array
+
+    return stand_in
+
+
+def _creating(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`np.eye` or the like, whose result may be indexed with a stand-in, or be given one."""
+
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        array = function(*args, **kwargs)
+        is_followed = observer() is not None and array.ndim and array.dtype.kind in "fiub"
+        return as_plain(wrap(array)) if is_followed else array
+
+    return stand_in
+
+
+class _Module:
+    """Stands for `math`, `np` or `np.random`, and hands out the stand-ins for their functions."""
+
+    def __init__(self, module: types.ModuleType) -> None:
+        self._module = module
+
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._module, name)
+        if isinstance(getattr(found, "__self__", None), np.random.RandomState):
+            return functools.partial(_draw, found)
+        return FIXTURES.get(id(found), found)
+
+
+FIXTURES: dict[int, Any] = {
+    **{id(module): _Module(module) for module in (math, np, np.random)},
+    **{id(f): _following(f) for f in vars(math).values() if isinstance(f, type(math.exp))},
+    **{id(f): _converting(f) for f in (np.array, np.asarray)},
+    **{id(f): _creating(f) for f in (np.eye, np.identity, np.zeros, np.ones)},
+    id(np.isscalar): lambda x: np.isscalar(_as_in_plain(x)),
+    id(np.random.seed): functools.partial(_draw, np.random.seed),
+}
+"""The stand-ins for some things that never change, by the id of each."""
+
 BUILTINS: dict[str, Callable[..., Any]] = {
     "isinstance": lambda x, kinds: isinstance(_as_in_plain(x), kinds),
     "hasattr": lambda x, name: hasattr(_as_in_plain(x), name),
     "type": lambda x, *more: type(x, *more) if more else type(_as_in_plain(x)),
-    "float": following(float),
-    "int": following(int),
+    "float": _following(float),
+    "int": _following(int),
 }
 """These are put among the user's globals, for as long as running code only calls them."""

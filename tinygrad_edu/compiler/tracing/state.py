@@ -6,12 +6,12 @@ redoes that work at every call, once nothing can fail any more.
 
 from __future__ import annotations
 
-import dataclasses
 import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from enum import Enum
 from typing import Any, NoReturn, TypeAlias
 
 from tinygrad_edu.compiler.script import Script
@@ -22,14 +22,21 @@ from tinygrad_edu.tensor import Tensor
 Build: TypeAlias = Callable[[Any], str]
 """Gives the expression that makes, at each call, an object like one that the trace made."""
 
-MISSING: Any = dataclasses.MISSING
+
+class Missing(Enum):
+    """What a place holds when it is empty."""
+
+    MISSING = "missing"
+
+
+MISSING: Any = Missing.MISSING
 
 
 @dataclass(eq=False)
 class Place:
     """A variable or an attribute. During the trace it holds `shown`, in place of `before`."""
 
-    key: str
+    path: str
     get: Callable[[], Any]
     put: Callable[[Any], Any]
     assignment: Callable[[str], str]
@@ -131,10 +138,12 @@ class TensorState:
         self.path, self.tensor, self.name, self.source = path, tensor, name, source
         self.shown, self.is_new_each_call = shown, new
         self.array: Array = None
+        self.aliases = [path]
         self.value, self.node, self.label = tensor._value, tensor._node, tensor.name
         self.grad, self.logits, self.base = tensor._grad, tensor._logits, tensor._base
         self.hooks = self.node.hooks if self.node else None
-        self.role, self.was_written = role_of(self.node), False
+        self.role = role_of(self.node)
+        self.is_unchecked = self.was_written = False
 
     def undo(self) -> None:
         tensor = self.tensor

@@ -9,18 +9,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tinygrad_edu.compiler.errors import Refusal, refusals, refuse
 from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing.calls import Calls
 from tinygrad_edu.compiler.tracing.capture import Capture
-from tinygrad_edu.compiler.tracing.commit import Commit, turns
+from tinygrad_edu.compiler.tracing.commit import GONE, Commit, turns
 from tinygrad_edu.compiler.tracing.guard import Guard, History
 from tinygrad_edu.compiler.tracing.numbers import Number
 from tinygrad_edu.compiler.tracing.simplify import Program, simplify
 from tinygrad_edu.compiler.tracing.stand_ins import Log
-from tinygrad_edu.compiler.tracing.state import Contents, Place, TensorState, role_of
+from tinygrad_edu.compiler.tracing.state import Contents, Place, role_of
 from tinygrad_edu.graph import switched
 from tinygrad_edu.op import Array
 from tinygrad_edu.tensor import Tensor
@@ -28,7 +26,6 @@ from tinygrad_edu.trees import leaves
 
 Replay = Callable[..., Any]
 
-_GONE = "something that it uses has gone, or changed its type"
 _STATE = (Number, Tensor, Log, list, dict, set, deque)
 
 
@@ -58,11 +55,13 @@ class Trace:
 
     replay   `replay(args, kwargs, recording, run)` makes a call, or returns a Miss
     program  what `run` must compute
+    latest   the arrays that `replay` stored last, which it need not check again
     raised   whether the trace ended in an exception
     """
 
     replay: Replay
     program: Program
+    latest: list[Array]
 
     def __init__(self, call: Call, history: History) -> None:
         self.call, self.script, self.raised = call, Script(), False
@@ -134,8 +133,11 @@ class Trace:
             refuse("it catches an error that an op raised", "Check the input before the call.")
         guard.generators.check_unchanged()
         for place in guard.variables.places:
-            if isinstance(place, Place):
-                _check_unshared(place, calls)
+            if _is_shared_with_an_op(place, calls, self.capture):
+                refuse(
+                    f"it shares {place.path}, which can change, with the code of a custom op",
+                    "Give the op Tensors, arrays and numbers as its arguments.",
+                )
         return result
 
     def _check_strangers(self) -> None:
@@ -156,12 +158,8 @@ class Trace:
     def _finish(self, commit: Commit) -> None:
         self._outputs = [step.value.copy("K") for step in commit.outputs]
         self.program = simplify(self.capture, commit.outputs)
-        sources = [self.capture.inputs[step] for step in self.program.inputs]
-        inputs = [_argument(self.script, source) for source in sources]
-        used = [source for source in sources if isinstance(source, TensorState)]
-        self.guard.require_distinct(used + commit.touched)
-        self.script.attempt(_GONE)
-        commit.write(inputs, self.program.outputs)
+        commit.write(self.program)
+        self.latest = commit.latest
         self.replay = self.script.function("args, kwargs, recording, run")
 
     def guard_so_far(self) -> list[Replay]:
@@ -169,7 +167,7 @@ class Trace:
         if self.capture.branches:
             return []
         del self.script.lines[1000:]  # a shorter guard only sends more calls to plain Python
-        self.script.attempt(_GONE)
+        self.script.attempt(GONE)
         return [self.script.function("args, kwargs, recording")]
 
     @contextmanager
@@ -208,7 +206,7 @@ def _alone() -> Iterator[None]:
 def _from_error(error: Exception) -> Refusal:
     refusal = Refusal(
         f"its trace raised {type(error).__name__}: {str(error).rstrip('.')}",
-        "In a trace, Tensors stand in for arrays: use only what both have.",
+        "While tg.jit traces, Tensors stand in for arrays: use only what both can do.",
     )
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not str(frame.f_globals.get("__name__")).startswith(("tinygrad_edu", "numpy")):
@@ -216,29 +214,16 @@ def _from_error(error: Exception) -> Refusal:
     return refusal
 
 
-def _check_unshared(place: Place, calls: Calls) -> None:
+def _is_shared_with_an_op(place: Place | Contents, calls: Calls, capture: Capture) -> bool:
     """A custom op runs amid the program, before the function's own changes are stored."""
+    if isinstance(place, Contents):
+        return id(place.container) in capture.settings and any(place.redo(lambda x: ""))
+    key = place.path[max(place.path.rfind("."), 0) :]
     is_state = isinstance(place.shown, _STATE) or place.get() is not place.shown
-    if place.key in calls.custom_writes or (place.key in calls.custom_reads and is_state):
-        refuse(
-            f"it shares {place.key} with the code of a custom op",
-            "Give that to the op as an argument.",
-        )
+    return key in calls.custom_writes or (key in calls.custom_reads and is_state)
 
 
 def _parameter_names(function: Callable[..., Any]) -> Iterator[str]:
     code = getattr(inspect.unwrap(function), "__code__", None)
     names = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     return itertools.chain(names, (f"argument {i}" for i in itertools.count(len(names) + 1)))
-
-
-def _argument(script: Script, source: Any) -> str:
-    """What to pass for one of the program's inputs, which is compiled for its layout."""
-    if not isinstance(source, TensorState):
-        return str(source.name)
-    name = script.let(source.source)
-    if not source.value.ndim:
-        return script.let(script.call(np.asarray, name))
-    strides = script.constant(source.value.strides)
-    script.require(f"{name}.strides == {strides}", f"{source.path} changed its layout in memory")
-    return name

@@ -17,6 +17,7 @@ from tinygrad_edu.compiler.tracing.stand_ins import BUILTINS
 from tinygrad_edu.compiler.tracing.state import MISSING, Contents, Place, put_attribute, put_item
 from tinygrad_edu.nn.members import members_in
 
+ALWAYS = ""
 EVERYTHING = "*"
 """Mentioned by code that reaches attributes without naming them, as `getattr` and `vars` do."""
 
@@ -42,7 +43,7 @@ class Variables:
     def __init__(self, script: Script, visit: Callable[[Any, str, str], Any]) -> None:
         self.script, self.visit = script, visit
         self.places: list[Place | Contents] = []
-        self._mentioned: set[Any] = set()
+        self._mentioned: set[Any] = {ALWAYS}
         self._waiting: defaultdict[Any, list[Callable[[], Any]]] = defaultdict(list)
         self._watched: dict[tuple[int, str], str] = {}
         self._shadows: dict[tuple[int, str], Place] = {}
@@ -71,7 +72,7 @@ class Variables:
 
     def _add(self, path: str, source: str, get: Any, put: Any, store: Callable[[str], str]) -> None:
         before = get()
-        place = Place(path[max(path.rfind("."), 0) :], get, put, store, before, before)
+        place = Place(path, get, put, store, before, before)
         self.places.append(place)
         place.shown = self.visit(before, source, path)
         if place.shown is not before:
@@ -160,11 +161,14 @@ class Variables:
         is_standard = isinstance(holder, types.ModuleType) and kinds.is_standard(holder)
 
         def wait(key: str, watch: Callable[[str], None]) -> None:
-            keys = [f".{key}", *[f"tg.{key}"] * is_ours, *[EVERYTHING] * (not is_standard)]
+            keys = [f".{key}"]
+            if not key.startswith("__"):
+                keys += [f"tg.{key}"] * is_ours + [EVERYTHING] * (not is_standard)
+                keys += [ALWAYS] * classes[0].__module__.startswith("numpy")  # its code is not read
             self.once_mentioned(keys, partial(watch, key))
 
         watch = partial(self._attribute, holder, name, f"{path}.")
-        for base in classes:
+        for base in (*classes, type(holder)):
             if base is not holder and not kinds.is_fixture(base):
                 self.visit(base, self.script.constant(base), base.__name__)
             for key in () if is_class else kinds.slots_of(base):
@@ -184,13 +188,12 @@ class Variables:
         self.script.require(same, f"{path} gained or lost an attribute")
         self._namespaces.append((holder, set(keys), watch))
         for key in keys:
-            if not key.startswith("__"):
-                wait(key, watch)
-                if is_ours and not isinstance(variables[key], types.FunctionType):
-                    search = partial(self._search, variables, source, path, key, watch)
-                    self.once_mentioned(["tg.vars"], search)
-            elif is_class and isinstance(method := variables[key], types.FunctionType):
-                self.once_mentioned([id(method.__code__)], partial(watch, key))  # never named
+            wait(key, watch)
+            if is_class and isinstance(method := variables[key], types.FunctionType):
+                self.once_mentioned([id(method.__code__)], partial(watch, key))  # as for __call__
+            elif is_ours and not key.startswith("__"):
+                search = partial(self._search, variables, source, path, key, watch)
+                self.once_mentioned(["tg.vars"], search)
 
     def _search(
         self, variables: Any, source: str, path: str, key: str, watch: Callable[[str], None]
