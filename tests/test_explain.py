@@ -98,6 +98,12 @@ def test_a_batch_of_one(loss):
     assert backward_lines(two_layers(tg.explain, loss, m=1)) == plain
 
 
+@pytest.mark.parametrize("layer", [nn.RNN, nn.GRU, nn.LSTM])
+def test_time_steps_are_not_taken_for_examples(layer):
+    states, _ = layer(3, 5)(data(7, m, 3))
+    assert "m = 12 examples" in str(tg.explain(F.mse_loss(states, data(7, m, 5))))
+
+
 def test_outputs_are_not_taken_for_examples():
     x, y, W = data(1, 5), data(1, 5), weights(5, 5)
     assert "examples" not in str(tg.explain(np.mean((x @ W - y) ** 2)))

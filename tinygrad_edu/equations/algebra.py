@@ -142,13 +142,15 @@ class Algebra:
         """mean(x) in place of (1/n) sum(x). The course keeps (1/m) sum(dZ) as it is."""
         scale, factors = factors_of(term)
         for total in (factor for factor in factors if factor.kind == "sum"):
-            count, mean = _count(total), reduction("mean", total.args[0], **total.settings)
-            means = [mean if factor is total else factor for factor in factors]
-            if count == self._examples and of_examples and self._over_m in factors:
-                return multiply(self._m, number(scale), *means)
-            divides = count > 2 and scale.denominator % count == 0
-            if divides and abs(scale * count) in (0.5, 1, 2):
-                return terms.product(scale * count, means)
+            count, m = _count(total), ONE
+            if of_examples and self._over_m in factors and count % self._examples == 0:
+                count, m = count // self._examples, self._m
+            is_plain = m != ONE or (count > 2 and abs(scale * count) in (0.5, 1, 2))
+            if is_plain and scale.denominator % count == 0:
+                mean = reduction("mean", total.args[0], **total.settings)
+                return multiply(
+                    number(scale * count), m, *(mean if x is total else x for x in factors)
+                )
         return term
 
     # Shortening
@@ -182,7 +184,7 @@ class Algebra:
         }
 
     def _tidied(self, term: Term) -> Term:
-        term = self._spread_m(self._as_mean(self._rebuilt(term, self._tidied), False))
+        term = self._as_mean(self._rebuilt(self._spread_m(term), self._tidied), False)
         if term.kind == "+":  # batch norm's dX − mean(dX), where the sum is spread out again
             spread = [x for x in term.walk() if x.kind == "sum" and x.args[0].shape == term.shape]
             term = term.with_args(self._as_mean(x, bool(spread)) for x in term.args)

@@ -5,7 +5,7 @@ from collections import defaultdict
 from fractions import Fraction
 
 from tinygrad_edu.equations.outline import Outline
-from tinygrad_edu.equations.recording import Recording, kind_of
+from tinygrad_edu.equations.recording import RECURRENT, Recording, kind_of
 from tinygrad_edu.equations.terms import exactly
 from tinygrad_edu.nn.module import Parameter
 from tinygrad_edu.program import Step, operands
@@ -51,9 +51,10 @@ class Batch:
         for step, node in recording.program.rule_of.items():
             if (scale := _scale_of(step)) is not None:
                 self._scales[recording.program.forward[node]].append(scale)
-        # The nearest to the cost comes first, and of one array's axes, the first.
+        # The nearest to the cost comes first, then an array's first axis, and time comes last.
         lengths = [n for x in reversed(self._lengths) for n in x.value.shape if self.spans(x, n)]
-        for m in list(dict.fromkeys(lengths))[:_MOST_CANDIDATES]:
+        times = {x.value.shape[-3] for x in self._lengths if kind_of(x) in RECURRENT}
+        for m in sorted(dict.fromkeys(lengths), key=times.__contains__)[:_MOST_CANDIDATES]:
             if recording.cost.value.size == 1 and (averaging := self._divisions_by(m)):
                 self.m, self._averaging = m, averaging
                 break

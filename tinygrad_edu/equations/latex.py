@@ -9,7 +9,7 @@ from tinygrad_edu.equations.printing import Level, Piece
 from tinygrad_edu.equations.terms import Term
 from tinygrad_edu.equations.text import Text, visible
 
-_WIDTH = 54  # characters of plain text that fill a line
+_WIDTH = 56  # characters that fill a line
 
 _GREEK = {
     letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
@@ -53,6 +53,10 @@ def stand_ins(body: str) -> str:
     return "\n".join(lines) if definitions else ""
 
 
+def _width(code: str) -> int:
+    return len(re.sub(r"\\[a-z]+|[\\{}^_\[\]]", "", code))
+
+
 class Latex(Text):
     """The same layout as Text, in LaTeX's symbols."""
 
@@ -60,20 +64,17 @@ class Latex(Text):
 
     def line(self, name: Term, term: Term) -> str:
         """A row of an `align`, or several if it is a long sum."""
-        term, plain = terms.full(term, name.shape), Text()
+        term = terms.full(term, name.shape)
         scalar, rest = terms.split(term, lambda factor: not factor.size)
-        if rest.kind != "+" or len(plain(term)) <= _WIDTH:
+        if rest.kind != "+" or _width(self(term)) <= _WIDTH:
             return f"{self(name)} &= {self(term)}"
         body, room = "", _WIDTH
-        for addend, text in zip(
-            self.signed_addends(rest), plain.signed_addends(rest), strict=False
-        ):
-            if body and len(text) > room:
+        for addend in self.signed_addends(rest):
+            if body and _width(addend) > room:
                 body, room = body + "\\\\\n&\\qquad ", _WIDTH
-            body, room = f"{body}{addend} ", room - len(text) - 1
-        if scalar != terms.ONE:
-            body = rf"{self(scalar).removesuffix('1')} \Bigl({body}\Bigr)"
-        return f"{self(name)} &= {body}"
+            body, room = f"{body}{addend} ", room - _width(addend) - 1
+        front = {terms.ONE: "", terms.negate(terms.ONE): "-"}.get(scalar, self(scalar))
+        return f"{self(name)} &= " + (rf"{front}\Bigl({body}\Bigr)" if front else body)
 
     def name(self, term: Term) -> Piece:
         """W1 as the course's W^{[1]}, h2 as h_2, and a longer name as it stands."""

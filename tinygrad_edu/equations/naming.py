@@ -7,6 +7,8 @@ from tinygrad_edu.equations.outline import Outline
 from tinygrad_edu.equations.recording import RECURRENT, Recording, kind_of
 from tinygrad_edu.program import Step, operands
 
+_REACH = 3  # landmarks from an LSTM's cell state back to its weights
+
 
 class Names:
     """Hands out names, so that no two values, or a value and a gradient, share one.
@@ -99,8 +101,9 @@ class Names:
 
     def _turn(self, step: Step) -> Hashable:
         """What is the same each time round a loop such as `h = tanh(W @ h)`: op and parameters."""
-        sources = self._outline.sources
-        for reach in sources[step], {x for source in sources[step] for x in sources[source]}:
+        reach = {step}
+        for _ in range(_REACH):
+            reach = {x for near in reach for x in self._outline.sources[near]}
             if parameters := frozenset(x for x in reach if x.op is None):
                 return kind_of(step), step.value.shape, parameters
         return None

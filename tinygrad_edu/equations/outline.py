@@ -115,7 +115,8 @@ class Outline:
             if x in learns and len(sources) <= _OPS_PER_LINE:
                 sources |= {x} if x in self.landmarks else self.sources[x]
         self._length[step] = 1 + sum(self._length[x] for x in inner)
-        if self._weighs(step) or (_extends(step) and self._linear.intersection(inner)):
+        biased = kind_of(step) == "add" and inner and any(map(self._is_weight, inputs))
+        if biased or self._weighs(step) or (_extends(step) and self._linear.intersection(inner)):
             self._linear.add(step)
         if step.op is None or (step.op.elementwise and self._pointwise.issuperset(inner)):
             self._pointwise.add(step)
@@ -186,5 +187,5 @@ class Outline:
             return "X"
         if self._hidden.isdisjoint(readers) and kinds.isdisjoint(("where", "keep")):
             return "Y" if self._hidden and step.value.ndim else "C"
-        masks = step.value.dtype == bool or (kinds == {"multiply"} and not step.value.all())
-        return "M" if masks else "C"
+        drops = kinds == {"multiply"} and 0 < np.count_nonzero(step.value) < step.value.size
+        return "M" if drops or step.value.dtype == bool else "C"

@@ -49,6 +49,7 @@ def above_and_below(factors: Iterable[Term]) -> tuple[list[Term], list[Term]]:
     """The factors that multiply, and those that divide."""
     powers = [(factor, *terms.base_of(factor)) for factor in factors]
     below = [x if n == -1 else Term("^", [x], None, -n) for _, x, n in powers if n < 0]
+    below.sort(key=lambda x: x.kind == "+")
     return [factor for factor, _, n in powers if n > 0], below
 
 

@@ -21,7 +21,7 @@ _FUNCTIONS = {
     "minimum": "min", "first_max": "max", "binary_cross_entropy_of_sigmoid": "binary_cross_entropy",
 }  # fmt: skip
 _DEFAULTS = r"ddof=0|groups=1|(stride|dilation)=\(1, 1\)|padding=[(), 0]*|\w+=None"
-_UNSPOKEN = ("keepdims", "shape", "classes", "window", "dtype")
+_UNSPOKEN = ("keepdims", "shape", "classes", "window")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _DIGITS = 6
 _LONGEST_LIST = 8
@@ -115,7 +115,8 @@ class Text(Printer):
             printing.ratio(scale, _DIGITS), above_and_below(sizes), strict=True
         ):
             parts = [self.numeral(digits)] * (digits != "1" or not factors) + [*map(self, factors)]
-            sides.append(Piece("".join(parts), Level.MATMUL if parts[1:] else Level.ATOM))
+            joint = self.operator("·") if any(x[0].isdigit() for x in parts[1:]) else ""
+            sides.append(Piece(joint.join(parts), Level.MATMUL if parts[1:] else Level.ATOM))
         return sides[0] if sides[1].text == "1" else self.fraction(sides[0], sides[1], "/")
 
     def _multiplied(self, factors: list[Term]) -> Piece:
