@@ -502,6 +502,16 @@ def softmax_by_picking(explain):
     return explain(np.sum(-np.log(probs[range(m), y])) / m + 0.5 * 1e-3 * np.sum(W * W))
 
 
+def picking_from_columns(explain):
+    """
+    dZ = A − one_hot(y)ᵀ
+    dW = (1/m) dZ Xᵀ
+    """
+    X, y, W = data(4, m), labels(m, classes=3), weights(3, 4)
+    A = tg.softmax(W @ X, axis=0)
+    return explain(-np.mean(np.log(A[y, np.arange(m)])))
+
+
 def soft_labels(explain):
     """
     dZ = softmax(Z, axis=1) − Y
@@ -612,5 +622,5 @@ MODELS = [
     single_example, one_block, classifier, sequential, batch_norm, convolutional, language_model,
     custom, helper_functions, lists_of_parameters, plain_class, softmax_by_picking, soft_labels,
     labels_that_do_not_sum_to_one, rnn_with_a_loss_at_each_step, layer_norm_in_one_line, hinge,
-    norm_of_the_error, three_numbers, relu_at_its_kink, guarded_logarithm,
+    norm_of_the_error, three_numbers, relu_at_its_kink, guarded_logarithm, picking_from_columns,
 ]  # fmt: skip

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from fractions import Fraction
 
 from tinygrad_edu.equations import identities, terms
+from tinygrad_edu.equations.batch import Batch
 from tinygrad_edu.equations.cancelling import Polynomial
 from tinygrad_edu.equations.identities import reduction
 from tinygrad_edu.equations.terms import ONE, Term, factors_of, full, multiply, number, split, thin
@@ -33,18 +34,16 @@ class Algebra:
 
     definition    what a name stands for, or None for an input
     sums_to_one   whether the input of that name does so along some axes
-    m, examples   the symbol for the number of examples, and that number or 0
     """
 
     def __init__(
         self,
         definition: Callable[[Term], Term | None],
         sums_to_one: Callable[[Term, Shape], bool],
-        m: Term,
-        examples: int,
+        batch: Batch,
     ) -> None:
         self._definition, self._sums_to_one = definition, sums_to_one
-        self._m, self._over_m, self._examples = m, terms.power(m, -1), examples
+        self._m, self._over_m, self._examples = batch.symbol, terms.power(batch.symbol, -1), batch.m
 
     def rewritten(self, term: Term) -> Term:
         """`term`, after any identity that applies to its outermost op."""
@@ -148,9 +147,8 @@ class Algebra:
             is_plain = m != ONE or (count > 2 and abs(scale * count) in (0.5, 1, 2))
             if is_plain and scale.denominator % count == 0:
                 mean = reduction("mean", total.args[0], **total.settings)
-                return multiply(
-                    number(scale * count), m, *(mean if x is total else x for x in factors)
-                )
+                means = [mean if factor is total else factor for factor in factors]
+                return multiply(number(scale * count), m, *means)
         return term
 
     # Shortening

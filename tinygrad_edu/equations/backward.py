@@ -1,13 +1,13 @@
 """From the steps of a backward pass to terms, tidied on the way."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tinygrad_edu.equations import identities, terms
 from tinygrad_edu.equations.algebra import Algebra
+from tinygrad_edu.equations.batch import Batch
 from tinygrad_edu.equations.naming import Names
 from tinygrad_edu.equations.recording import Recording
 from tinygrad_edu.equations.terms import Term, constant
@@ -31,12 +31,12 @@ class BackwardTranslator(Translator):
     def __init__(
         self,
         recording: Recording,
+        batch: Batch,
         shown: dict[Step, Term],
-        over_m: Callable[[Step], Term | None],
         names: Names,
         algebra: Algebra,
     ) -> None:
-        super().__init__(recording, shown, over_m)
+        super().__init__(recording, batch, shown)
         self._names, self._algebra = names, algebra
         self._shown = {name: step for step, name in shown.items()}
         self._is_gradient = {self._program.seed}
@@ -59,44 +59,38 @@ class BackwardTranslator(Translator):
         self.parts[name] = rest
         return terms.multiply(scalar, name)
 
-    def _translate(self, step: Step) -> Term:
+    def definition(self, step: Step) -> Term:
         backward = step.op is not None and step in self._program.rule_of
         if (backward or math.inf in step.inputs) and (usual := self._usual_case(step)):
             return usual
         if not backward:
-            return super()._translate(step)
+            return super().definition(step)
         if step in self._is_gradient:
             return self._gradient(step)
-        term = super()._translate(step)
+        term = super().definition(step)
         return self._recognised(self._algebra.rewritten(term) if is_real(step) else term)
 
     def _gradient(self, step: Step) -> Term:
-        kind, inputs, shape, settings = (
-            self.kind(step),
-            step.inputs,
-            step.value.shape,
-            step.settings,
-        )
+        kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
         if self._is_guard(step):
             return self.term(inputs[0])
         if kind == "scatter_add":
-            parts = parts_of([self.operand(x) for x in inputs], settings["keys"])
+            parts = parts_of([self.operand(x) for x in inputs], step.settings["keys"])
             return identities.factored_sum([identities.scattered(*x, shape) for x in parts])
         if kind == "sum_to":
             x = self.operand(inputs[0])
             leading = range(len(x.shape) - len(shape))
             axis = tuple(sorted({*leading, *broadcast_axes(shape, x.shape)}))
             total = identities.reduction("sum", x, axis, keepdims=not leading)
-            return identities.reshaped(
-                terms.full(self._algebra.rewritten(total), total.shape), shape
-            )
+            total = terms.full(self._algebra.rewritten(total), total.shape)
+            return identities.reshaped(total, shape)
         if kind == "where":
             return identities.choice(self.operand(inputs[0]), *map(self.real, inputs[1:]))
-        term = super()._translate(step)
+        term = super().definition(step)
         if kind in ("add", "subtract"):
             return identities.factored_sum([term])
         if step.op is whole_rule:
-            term = Term("Rule", term.args, shape, settings["op"], settings)
+            term = Term("Rule", term.args, shape, step.settings["op"], step.settings)
         elif term.kind != kind:
             return term
         rewritten = self._algebra.rewritten(term)

@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from tinygrad_edu.equations.outline import Outline
 from tinygrad_edu.equations.recording import RECURRENT, Recording, kind_of
-from tinygrad_edu.equations.terms import exactly
+from tinygrad_edu.equations.terms import Term, divide, exactly, number
 from tinygrad_edu.nn.module import Parameter
 from tinygrad_edu.program import Step, operands
 
@@ -30,15 +30,16 @@ class Batch:
     """The examples in a forward pass.
 
     m            their number, or 0 if the cost is no mean over them
+    symbol       what that number is called
     per_example  the steps whose gradient the course writes without its factor 1/m
     """
 
-    def __init__(self, recording: Recording, outline: Outline) -> None:
+    def __init__(self, recording: Recording, outline: Outline, name: str) -> None:
         self._recording = recording
         self._lengths: dict[Step, set[int]] = {}  # for each step made from data; see _carried
         self._scales: dict[Step, list[Fraction]] = defaultdict(list)
         self._averaging: set[Step] = set()
-        self.m = 0
+        self.m, self.symbol = 0, Term("Symbol", value=name)
         self.per_example: set[Step] = set()
         for step in recording.steps:
             node = recording.node.get(step)
@@ -103,17 +104,17 @@ class Batch:
                     averaged.add(step)
         return dividing if self._recording.cost in averaged else set()
 
-    def share(self, step: Step) -> Fraction | None:
-        """k, if a forward or backward step multiplies by a number that stands for k / m."""
+    def over_m(self, step: Step) -> Term | None:
+        """k / m, if a forward or backward step multiplies by a number that stands for that."""
         program, scale = self._recording.program, _scale_of(step)
         if not self.m or scale is None:
             return None
         source = program.forward[program.rule_of[step]] if step in program.rule_of else step
         share = scale * self.m
         if source in self._averaging:
-            return share if abs(share.numerator) == 1 else None
+            return divide(number(share), self.symbol) if abs(share.numerator) == 1 else None
         if source in self._lengths or source.value.size > 1 or kind_of(source) == "mean":
             return None
         # An L2 term's λ / 2m reaches the graph as one number, with more digits than λ / 2 has.
         penalty = abs(share) < 10 and _digits(scale) > max(2, _digits(share))
-        return exactly(float(f"{float(share):.12g}")) if penalty else None
+        return divide(number(float(f"{float(share):.12g}")), self.symbol) if penalty else None

@@ -17,6 +17,8 @@ from tinygrad_edu.op import Shape
 from tinygrad_edu.program import Step
 from tinygrad_edu.tensor import Tensor
 
+_PROBABILITIES = {"softmax", "log_softmax", "logsumexp", "exp"}
+
 
 class Line(NamedTuple):
     """name = term."""
@@ -32,8 +34,7 @@ class Subject:
         self.recording = Recording(cost)
         self.outline = Outline(self.recording)
         self.names = Names(self.recording, self.outline)
-        self.batch = Batch(self.recording, self.outline)
-        self.m = Term("Symbol", value=self.names.fresh("m"))
+        self.batch = Batch(self.recording, self.outline, self.names.fresh("m"))
 
 
 class Derivation:
@@ -49,7 +50,7 @@ class Derivation:
     def __init__(self, subject: Subject, shown: Collection[Step], per_example: bool) -> None:
         self.subject = subject
         self.recording = recording = subject.recording
-        names, found = subject.names, recording.program.gradient
+        names, batch, found = subject.names, subject.batch, recording.program.gradient
         steps = [step for step in recording.steps if step in shown]
         self.name = {x: terms.name(names.of[x], x.value.shape) for x in steps}
         self._source = {
@@ -57,17 +58,12 @@ class Derivation:
         }
         self.gradient = {x: terms.name(names.gradient(x), x.value.shape) for x in self._source}
         self.step = {name: x for x, name in (*self.name.items(), *self.gradient.items())}
-        self.scaled = subject.batch.per_example if per_example else set()
+        self.scaled = batch.per_example if per_example else set()
         self.definitions: dict[Term, Term] = {}
         self.normalised: dict[Term, Shape] = {}
-        self.algebra = Algebra(self._definition, self._sums_to_one, subject.m, subject.batch.m)
-        self.translator = BackwardTranslator(
-            recording, self.name, self._over_m, names, self.algebra
-        )
-        self._has_probabilities = any(
-            kind_of(step) in ("softmax", "log_softmax", "logsumexp", "exp")
-            for step in recording.steps
-        )
+        self.algebra = Algebra(self._definition, self._sums_to_one, batch)
+        self.translator = BackwardTranslator(recording, batch, self.name, names, self.algebra)
+        self._has_probabilities = not _PROBABILITIES.isdisjoint(map(kind_of, recording.steps))
 
         # A copy hands its gradient on unchanged. That array goes by the name that it had first.
         self._owners = {source: step for step, source in self._source.items() if step.op}
@@ -103,11 +99,7 @@ class Derivation:
         return name != self.name[step] and (step is not self.recording.cost or name.is_scalar)
 
     def _scale(self, step: Step) -> Term:
-        return self.subject.m if step in self.scaled else terms.ONE
-
-    def _over_m(self, step: Step) -> Term | None:
-        share = self.subject.batch.share(step)
-        return None if share is None else terms.divide(terms.number(share), self.subject.m)
+        return self.subject.batch.symbol if step in self.scaled else terms.ONE
 
     def _definition(self, name: Term) -> Term | None:
         step = self.step.get(name)

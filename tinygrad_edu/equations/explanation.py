@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable
-from itertools import groupby
 from typing import TypeVar
 
 from tinygrad_edu.equations import latex
@@ -46,10 +45,7 @@ def _typeset(note: Note, tex: latex.Latex) -> Iterable[str]:
     """A note as rows that fit the page."""
     words: Note = [w for x in note for w in (re.split("(?<= )", x) if isinstance(x, str) else [x])]
     for row in _packed(words, lambda x: len(x if isinstance(x, str) else x.value), 56):
-        yield "".join(
-            latex.escaped("".join(map(str, run))) if is_text else "".join(map(tex, run))  # type: ignore[arg-type]
-            for is_text, run in groupby(row, lambda x: isinstance(x, str))
-        )
+        yield tex.sentence(row).replace(" }\\text{", " ")
 
 
 class Explanation:
@@ -97,8 +93,7 @@ class Explanation:
         forward = [(text.line(*line), line.name.shape or "") for line in self._forward]
         width = max([len(x) for x, _ in forward if len(x) <= _SHAPES_AT_MOST], default=0)
         lines += ["", "Forward", *(f"{x:{width}}   {shape}".rstrip() for x, shape in forward)]
-        lines += ["", "Backward"]
-        lines += ["".join(x if isinstance(x, str) else text(x) for x in n) for n in self._notes]
+        lines += ["", "Backward", *map(text.sentence, self._notes)]
         lines += [text.line(*line) for line in self._backward]
         return "\n".join(lines)
 

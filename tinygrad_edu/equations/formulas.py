@@ -35,7 +35,7 @@ class Formulas:
     def __init__(self, cost: Tensor, per_example: bool = False) -> None:
         self._subject = subject = Subject(cost)
         self.program = subject.recording.program
-        self.m = (str(subject.m.value), subject.batch.m) if subject.batch.m else None
+        self.m = (str(subject.batch.symbol.value), subject.batch.m) if subject.batch.m else None
         self._per_example, self._results = per_example, subject.recording.learns
         for step in subject.recording.steps:
             if step in subject.recording.learns and step not in subject.names.of:
@@ -52,9 +52,8 @@ class Formulas:
     def _derivation(self) -> Derivation:
         recording, landmarks = self._subject.recording, self._subject.outline.landmarks
         inputs = {x for x in landmarks if x.op is None or x not in recording.learns}
-        return Derivation(
-            self._subject, {recording.cost, *inputs, *self._results}, self._per_example
-        )
+        shown = {recording.cost, *inputs, *self._results}
+        return Derivation(self._subject, shown, self._per_example)
 
     def _step(self, node: Node) -> Step:
         """Each use of a plain array is a copy, and all stand for the one."""

@@ -29,9 +29,9 @@ def factored_sum(parts: Sequence[Term]) -> Term:
     for x, y in (whole.args, whole.args[::-1]) if len(whole.args) == 2 else ():
         for mask in terms.masks_of(x):
             [c] = mask.args
-            negations = [Term("logical_not", [c])] + [Term("less_equal", c.args)] * (
-                c.kind == "greater"
-            )
+            negations = [Term("logical_not", [c])]
+            if c.kind == "greater":
+                negations.append(Term("less_equal", c.args))
             if opposite := [other for other in terms.masks_of(y) if other.args[0] in negations]:
                 return choice(c, _without(x, [mask]), _without(y, opposite))
     scalar, rest = _common_scalar(whole.args)
@@ -140,18 +140,18 @@ def scattered(values: Term, key: Key, arrays: Sequence[Term], shape: Shape) -> T
         return reshaped(values, shape)
 
     def unpicked(factor: Term) -> Term:
-        picked = factor.settings == {"key": key} and factor.args[1:] == tuple(arrays)
-        fits = factor.kind == "index" and picked and factor.args[0].shape == shape
-        return factor.args[0] if fits else factor
+        base, exponent = terms.base_of(factor)
+        picked = (
+            base.kind == "index" and base.settings["key"] == key and [*base.args[1:]] == [*arrays]
+        )
+        return terms.power(base.args[0], exponent) if picked else factor
 
     # P[arange(m), y] picks what P ⊙ one_hot(y) keeps.
     for side in (0, 1) if key == (ARRAY, ARRAY) and len(shape) == 2 else ():
         examples, labels = arrays[side], arrays[1 - side]
         if examples.kind == "arange" and examples.shape == labels.shape == (shape[side],):
             scalar, rest = split_scalar(thin(values))
-            wholes = [
-                terms.power(unpicked(x), n) for x, n in map(terms.base_of, factors_of(rest)[1])
-            ]
+            wholes = [unpicked(factor) for factor in factors_of(rest)[1]]
             if all(x.shape == shape for x in wholes):
                 rows = shape[side], shape[1 - side]
                 hot = Term("one_hot", [labels], rows, None, {"classes": rows[1]})

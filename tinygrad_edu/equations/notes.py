@@ -17,7 +17,8 @@ _GLOSSARY = {
 
 
 def _convention(derivation: Derivation, backward: Sequence[Line]) -> Note:
-    end, m, examples = derivation.recording.cost, derivation.subject.m, derivation.subject.batch.m
+    end, batch = derivation.recording.cost, derivation.subject.batch
+    m, examples = batch.symbol, batch.m
     cost, seed = derivation.name[end], derivation.gradient[end]
     if not cost.is_scalar:
         return [seed, " is given: it is the gradient of the cost with respect to ", cost, "."]

@@ -94,6 +94,10 @@ class Printer:
     def setting(self, value: Any) -> str:
         raise NotImplementedError
 
+    def sentence(self, parts: Iterable[str | Term]) -> str:
+        """Words, with names among them."""
+        return "".join(self.words(x) if isinstance(x, str) else self(x) for x in parts)
+
     def addition(self, term: Term) -> Piece:
         return Piece(" ".join(self.signed_addends(term)), Level.SUM)
 
@@ -125,10 +129,8 @@ class Printer:
                 printed.insert(position, self.setting(value))
             return printed, settings["options"]
         if kind == "einsum":
-            return [
-                self.setting(f"{','.join(settings['terms'])}->{settings['result']}"),
-                *printed,
-            ], {}
+            spec = f"{','.join(settings['terms'])}->{settings['result']}"
+            return [self.setting(spec), *printed], {}
         if kind in ("scatter", "put"):
             count = 1 if kind == "scatter" else 2
             return [*printed[:count], at + self.subscript(settings["key"], term.args[count:])], {}

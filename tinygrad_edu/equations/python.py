@@ -99,9 +99,8 @@ class Python(Printer):
         if op not in self._library:
             return self._users(getattr(op.forward, "__self__", op) if op.impure else op, op.name)
         (module, name), identifier = self._library[op], self.identifier(op, op.name)
-        self.imports[
-            f"from {module} import {name}" + f" as {identifier}" * (name != identifier)
-        ] = None
+        alias = "" if name == identifier else f" as {identifier}"
+        self.imports[f"from {module} import {name}{alias}"] = None
         return identifier
 
     def _applied(self, function: str, /, *arguments: str, **settings: Any) -> Piece:
@@ -175,9 +174,7 @@ class Python(Printer):
         return self._applied("np.reshape", self.argument(term.args[0]), str(term.shape))
 
     def broadcast(self, term: Term) -> Piece:
-        function = "np.full" if term.args[0].kind == "Number" else "np.broadcast_to"
-        arguments = [self.argument(term.args[0]), str(term.shape)]
-        return self._applied(function, *arguments[:: -1 if function == "np.full" else 1])
+        return self._applied("np.broadcast_to", self.argument(term.args[0]), str(term.shape))
 
     def index(self, term: Term) -> Piece:
         x, *arrays = term.args
@@ -192,9 +189,8 @@ class Python(Printer):
         if term.value.impure:
             call = self._applied("run_backward", op, self.argument(g), self.cache_of(out))
         else:
-            call = self._applied(
-                "run_rule", op, *map(self._array, term.args), **term.settings["how"]
-            )
+            how = term.settings["how"]
+            call = self._applied("run_rule", op, *map(self._array, term.args), **how)
         text = f"{call.text}[{printing.position_in(term) or 0}]"
         return self._applied("np.reshape", text, str(term.shape)) if term.is_scalar else Piece(text)
 
@@ -206,9 +202,8 @@ class Python(Printer):
         if kind == "Call" and op.impure:  # gives the result and the cache
             arguments, options = self.arguments(term, [*map(self._array, term.args)], "")
             return self._applied("run_forward", self._op(op), *arguments, **options)
-        if not (
-            kind in HELPERS or kind in _IN_NUMPY or op is None or op.forward is vars(np).get(kind)
-        ):
+        in_numpy = kind in _IN_NUMPY or op is None or op.forward is vars(np).get(kind)
+        if not in_numpy and kind not in HELPERS:
             return self._applied(self._op(op), *map(self._array, term.args), **term.settings)
         arguments, settings = self.arguments(term, [*map(self.argument, term.args)], "np.s_")
         if kind in ("concatenate", "stack"):

@@ -22,9 +22,8 @@ def _statement(python: Python, name: Term, term: Term) -> str:
 
 
 def _can_fault(term: Term) -> bool:
-    return any(
-        x.kind in ("exp", "log") or (x.size and terms.base_of(x)[1] < 1) for x in term.walk()
-    )
+    divides = any(x.kind == "^" and x.size and x.value < 1 for x in term.walk())
+    return divides or any(x.kind in ("exp", "log") for x in term.walk())
 
 
 def _loading(
@@ -42,8 +41,8 @@ def _loading(
         nameless = step not in subject.names.given and step not in recording.learns
         if nameless and recording.program.exact and step.value.size <= _LARGEST_CONSTANT:
             constants.append(f"    {key}: {python.setting(step.value)},")
-    if subject.m in python.mentioned:
-        loads.append(f"{python(subject.m)} = {m}")
+    if batch.symbol in python.mentioned:
+        loads.append(f"{python(batch.symbol)} = {m}")
     return ["leaves = CONSTANTS | leaves"] * bool(constants) + loads, constants
 
 
@@ -66,10 +65,7 @@ def source_of(
     forth = {x: _statement(python, *x) for x in reversed(forward) if x.name in python.mentioned}
     loads, constants = _loading(python, derivation, inputs)
     results = [line.name for line in backward if line.name in derivation.step]
-    remarks = [
-        "".join(x if isinstance(x, str) else python.identifier(x, x.value) for x in note)
-        for note in notes
-    ]
+    remarks = map(python.sentence, notes)
     comments = [f"# {x}" for text in remarks if "[…]" not in text for x in textwrap.wrap(text, 94)]
     paragraphs = [
         ['"""The gradients, for leaves of the shapes that were recorded."""', *loads],

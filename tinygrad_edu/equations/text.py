@@ -111,9 +111,8 @@ class Text(Printer):
     def _coefficient(self, scale: Fraction, sizes: list[Term]) -> Piece:
         """1, 2, 1/m or 1/√8."""
         sides = []
-        for digits, factors in zip(
-            printing.ratio(scale, _DIGITS), above_and_below(sizes), strict=True
-        ):
+        numbers, symbols = printing.ratio(scale, _DIGITS), above_and_below(sizes)
+        for digits, factors in zip(numbers, symbols, strict=True):
             parts = [self.numeral(digits)] * (digits != "1" or not factors) + [*map(self, factors)]
             joint = self.operator("·") if any(x[0].isdigit() for x in parts[1:]) else ""
             sides.append(Piece(joint.join(parts), Level.MATMUL if parts[1:] else Level.ATOM))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.equations import identities, terms
+from tinygrad_edu.equations.batch import Batch
 from tinygrad_edu.equations.library import library_ops
 from tinygrad_edu.equations.outline import counts_up
 from tinygrad_edu.equations.recording import Recording
@@ -58,16 +59,11 @@ def _written_out(step: Step) -> Term:
 
 
 class Translator:
-    """Writes steps in terms of the ones that have `names`.
+    """Writes steps in terms of the ones that are `shown` by name."""
 
-    over_m  k / m, if the number that a step multiplies by stands for that
-    """
-
-    def __init__(
-        self, recording: Recording, names: dict[Step, Term], over_m: Callable[[Step], Term | None]
-    ) -> None:
-        self.terms = dict(names)
-        self._over_m, self._library = over_m, library_ops()
+    def __init__(self, recording: Recording, batch: Batch, shown: dict[Step, Term]) -> None:
+        self.terms = dict(shown)
+        self._batch, self._library = batch, library_ops()
         self._recording, self._program = recording, recording.program
         steps = *recording.steps, *recording.program.rule_of
         self._uses = Counter(x for step in steps for x in operands(step))
@@ -82,12 +78,8 @@ class Translator:
         """The name of `step`, or its expression if it has none."""
         if step not in self.terms:
             for x in in_order([step], self._untranslated):
-                self.terms[x] = self._finished(x, self._translate(x))
+                self.terms[x] = self._finished(x, self.definition(x))
         return self.terms[step]
-
-    def definition(self, step: Step) -> Term:
-        """The expression of `step`, whether or not it has a name."""
-        return self._translate(step)
 
     def _finished(self, step: Step, term: Term) -> Term:
         return term
@@ -139,7 +131,8 @@ class Translator:
     def _real_operand(self, x: Any) -> Term:
         return terms.full(self.real(x), np.shape(value_of(x)))
 
-    def _translate(self, step: Step) -> Term:
+    def definition(self, step: Step) -> Term:
+        """The expression of `step`, whether or not it has a name."""
         kind, inputs, shape = self.kind(step), step.inputs, step.value.shape
         if step.op is None:
             return _written_out(step)
@@ -168,7 +161,7 @@ class Translator:
             known = mask.kind == "Constant" and not mask.shape
             factor = number(int(bool(mask.value))) if known else Term("Mask", [mask])
             return multiply(self.real(inputs[0]), factor)
-        if (scale := self._over_m(step)) is not None:
+        if (scale := self._batch.over_m(step)) is not None:
             return multiply(scale, *map(self.real, operands(step)))
         args = [self.real(x) for x in self._parts(step)]
         if kind in _ARITHMETIC:
