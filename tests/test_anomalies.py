@@ -161,3 +161,22 @@ def test_nan_in_an_argument_is_blamed_on_the_argument():
 def test_slogdet_of_a_singular_matrix_is_reported_as_the_origin():
     a = variable(np.ones((2, 2)))
     assert "logabsdet" in warning_of(tg.linalg.slogdet(a).logabsdet.backward)[0]
+
+
+def test_labels_reshaped_into_a_column_warn():
+    for labels in np.ones(3), tg.ones(3):
+        assert "(3, 3)" in warning_of(lambda y=labels: variable(np.ones(3)) - y.reshape(-1, 1))[0]
+
+
+@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize(
+    "derive",
+    [
+        lambda f, x: tg.jacobian(f)(x),
+        lambda f, x: tg.jvp(f, (x,), (x,)),
+        lambda f, x: tg.vjp(f, x)[1](x),
+        lambda f, x: f(variable(x)).backward(x),
+    ],
+)
+def test_nan_in_a_whole_array_of_results_is_reported(derive, size):
+    assert "log" in warning_of(lambda: derive(lambda x: np.log(-x), np.ones(size)))[0]

@@ -3,6 +3,7 @@
 import gc
 import tracemalloc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -154,3 +155,10 @@ def test_writing_in_a_loop_keeps_one_version():
 
     assert memory_of(fill)[1] < 12 * 200 * 500 * 8
     assert_array_equal(h.grad, np.full(500, 200 * 201 / 2))
+
+
+def test_threads_add_up_their_gradients():
+    w = variable(np.ones(20_000))
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda _: (w * 1).sum().backward(), range(400)))
+    assert_array_equal(w.grad, 400)

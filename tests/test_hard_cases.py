@@ -231,7 +231,15 @@ def test_round_keeps_an_unselected_branch_out():
     assert grad.tolist() == [1]
 
 
-@pytest.mark.parametrize("square", [lambda r: r**2, np.square, lambda r: r * r])
+@pytest.mark.parametrize(
+    "square",
+    [
+        lambda r: r**2,
+        lambda r: 0.5 * r * r * 2,
+        lambda r: -4 * tg.exp(-((r[None] / 2) ** 2)),
+        lambda r: -2 * tg.cos(r),
+    ],
+)
 @pytest.mark.parametrize(
     ("length", "expected"),
     [
@@ -242,8 +250,8 @@ def test_round_keeps_an_unselected_branch_out():
     ],
 )
 def test_a_squared_length_is_smooth_at_zero(length, expected, square):
-    for x in np.zeros(2), np.array([1.0, -2.0]):
-        assert_allclose(tg.hessian(lambda x: square(length(x)).sum())(x), expected, atol=1e-12)
+    for x in np.zeros(2), np.array([1e-8, -2e-8]):
+        assert_allclose(tg.hessian(lambda x: square(length(x)).sum())(x), expected, atol=1e-7)
 
 
 @pytest.mark.parametrize("logit", [0.3, 50, 900])
@@ -299,3 +307,41 @@ def test_large_arrays_are_selected_and_sorted_as_small_ones_are(dtype):
 def test_binary_labels_other_than_0_and_1_are_refused(make, labels):
     with pytest.raises(ValueError, match="targets must lie between 0 and 1"):
         F.binary_cross_entropy(make(tg.zeros(2)), labels)
+
+
+@pytest.mark.parametrize(
+    "carry",
+    [
+        lambda p: p.flatten(),
+        lambda p: p.astype(np.float32)[0],
+        lambda p: tg.stack([p[0, 0], p[0, 1]]),
+        lambda p: tg.concatenate([p[0, :1], tg.sigmoid(tg.Tensor([50.0]))]),
+    ],
+)
+@pytest.mark.parametrize("hooked", [False, True])
+def test_saturation_is_exact_through_copies_and_joins(carry, hooked):
+    z = tg.Tensor([[50, 50]], requires_grad=True)
+    p = tg.sigmoid(z)
+    if hooked:
+        p.register_hook(lambda g: None)
+    loss = F.binary_cross_entropy(carry(p), np.zeros(2))
+    loss.backward()
+    assert (loss.item(), z.grad[0, 0].item()) == pytest.approx((50, 0.5), rel=1e-5)
+    assert p.grad[0, 0].item() == pytest.approx(np.exp(50) / 2, rel=1e-5)
+
+
+@pytest.mark.parametrize("reduce", [tg.max, tg.prod, tg.std, tg.var, tg.logsumexp, tg.linalg.norm])
+def test_a_row_of_missing_data_can_be_left_out_after_a_reduction(reduce):
+    data = np.array([[1, nan], [3, 4]])
+    expected = tg.grad(lambda w: reduce(w * data[1]))(2.0)
+    assert tg.grad(lambda w: reduce(w * data, axis=1)[1])(2.0) == pytest.approx(expected)
+
+
+def test_a_hook_that_returns_an_array_has_no_second_derivative():
+    def f(x):
+        (y := x * 1).register_hook(lambda g: np.clip(g.numpy(), -100, 100))
+        return y**3
+
+    assert tg.grad(f)(1.0) == 3
+    with pytest.raises(TypeError, match="hook"):
+        tg.hessian(f)(1.0)

@@ -159,16 +159,38 @@ def test_updating_part_of_a_parameter_leaves_it_a_parameter(where):
     assert w.is_leaf and w.tolist() == [0.75, 1]
 
 
-def test_adding_a_variable_to_part_of_a_parameter_is_recorded():
-    v = variable(2)
+def scale_one(x):
+    x[0] *= x[1]
+    return x.sum()
 
-    def cost(w):
-        w[0] *= v
-        return w.sum()
 
-    assert tg.grad(cost)(np.array([3.0, 1.0])).tolist() == [2, 1]
-    cost(variable([3, 1])).backward()
-    assert v.grad.item() == 3
+def normalise(x):
+    x /= np.linalg.norm(x)
+    x *= 2
+    return x[0] / 2
+
+
+@pytest.mark.parametrize(("f", "expected"), [(scale_one, [4, 4]), (normalise, [0.128, -0.096])])
+def test_after_a_recorded_write_a_leafs_gradient_is_that_of_the_value_given(f, expected):
+    x = variable([3, 4])
+    f(x).backward()
+    assert x.grad.tolist() == pytest.approx(expected)
+    assert tg.grad(f)(np.array([3.0, 4.0])) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("write", ["h += w * 3", "h[0] = h[0] + w[0] * 3"])
+def test_data_used_as_detach_records_what_is_written_into_it(write):
+    w = variable([2])
+    exec(write, {"h": (h := (w * 3).data), "w": w})
+    (h * w).sum().backward()
+    assert w.grad.item() == 18
+
+
+def test_weight_decay_through_data_leaves_a_parameter():
+    w = variable([2, 2])
+    w.data -= 0.5 * w
+    w.data[0] = 3 * w[0]
+    assert w.is_leaf and w.tolist() == [3, 1]
 
 
 def test_zeroing_a_result_zeroes_its_gradient():

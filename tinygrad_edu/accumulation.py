@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from tinygrad_edu.graph import Node
-from tinygrad_edu.op import Array, Op, operand
+from tinygrad_edu.op import Array, operand
 from tinygrad_edu.ops.indexing import scatter_add
 from tinygrad_edu.ops.logic import keep
 from tinygrad_edu.ops.partial import Scattered, Selected, Shortcut
+from tinygrad_edu.ops.reductions import aligned
 from tinygrad_edu.ops.shape import broadcast, cast, sum_to
 
 
@@ -20,22 +21,26 @@ def fit(grad: Array, node: Node) -> Array:
     return grad if grad.dtype is node.dtype else cast(grad, dtype=node.dtype)
 
 
-def masked(op: Op, piece: Array, g: Array, mask: Array, routed: Array) -> Array:
+def masked(node: Node, piece: Array, g: Array, mask: Array, routed: Array) -> Array:
     """A rule's result `piece`, given that only the elements `mask` of the op's result were used.
 
     `routed` is what the same rule made of the mask itself, if the op only routes elements.
     """
+    op = node.op
+    assert op is not None
     if op.routes:
         used = routed.grad if isinstance(routed, Selected | Scattered) else routed
         used = used if used.dtype == np.bool_ else used != 0
         if isinstance(piece, Selected | Scattered):
             return replace(piece, mask=used)
         return Selected(piece, used)
-    if not op.elementwise:
+    if op.reduces:
+        mask = aligned(mask, piece, node.settings["axis"])
+    elif not op.elementwise:
         return piece
     if isinstance(piece, Shortcut):
         return Shortcut(
-            lambda: keep(piece.grad(), mask), masked(op, piece.past, g, mask, routed=None)
+            lambda: keep(piece.grad(), mask), masked(node, piece.past, g, mask, routed=None)
         )
     return Selected(piece if piece is g else keep(piece, mask), mask)
 
@@ -52,7 +57,8 @@ class Parts:
         self.mask: Array = None
         # The mask matters only while no contribution covers everything, and only to these ops.
         op = node.op
-        self.tracks_use = so_far is None and op is not None and (op.elementwise or op.routes)
+        passes_it_on = op is not None and (op.elementwise or op.routes or op.reduces)
+        self.tracks_use = so_far is None and passes_it_on
 
     def add(self, piece: Array) -> None:
         if isinstance(piece, Scattered):

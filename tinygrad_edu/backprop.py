@@ -102,7 +102,7 @@ def contributions(
         return pieces
     routed = contributions(node, mask, None, needed, lift) if op.routes else pieces
     return [
-        (parent, masked(op, piece, g, mask, moved))
+        (parent, masked(node, piece, g, mask, moved))
         for (parent, piece), (_, moved) in zip(pieces, routed, strict=True)
     ]
 
@@ -117,16 +117,20 @@ def _run_hooks(node: Node, g: Array, mask: Array) -> tuple[Array, Array]:
 def _take_shortcut(
     shortcut: Shortcut, loss: Node, wanted: Container[Node], bypassed: dict[Node, Array]
 ) -> tuple[Node, Array]:
-    """Jumps from a loss over its sigmoid, and over any slices and reshapes between the two."""
-    path = [loss.inputs[0]]
-    while path[-1].op.view:
-        path.append(path[-1].inputs[0])
-    if any(node.hooks for node in path):  # a hook may change what passes, so go the long way
-        path[-1].op = sigmoid_with_exact_slope
-        return path[0], shortcut.grad()
-    if any(node in wanted for node in path):
-        bypassed.setdefault(path[0], None)
-        accumulate(bypassed, path[0], shortcut.grad())
+    """Jumps from a loss over its sigmoids, and over any slices and reshapes on the way to them."""
+    probabilities = loss.inputs[0]
+    skipped, waiting = set(), [probabilities]
+    while waiting:
+        skipped.add(node := waiting.pop())
+        if node.op.routes:
+            waiting += [x for x in node.inputs if type(x) is Node and x.requires_grad]
+    if any(node.hooks for node in skipped):  # a hook may change what passes, so go the long way
+        for node in skipped:
+            node.op = node.op if node.op.routes else sigmoid_with_exact_slope
+        return probabilities, shortcut.grad()
+    if any(node in wanted for node in skipped):
+        bypassed.update({node: bypassed.get(node) for node in skipped})
+        accumulate(bypassed, probabilities, shortcut.grad())
     return loss.inputs[-1], shortcut.past
 
 
@@ -138,7 +142,6 @@ def _show(
     g = g.total()[0] if type(g) is Parts else g
     if node in wanted:
         yield node, g, None
-    if node.op is not None and node.op.view:
-        bypassed.setdefault(node.inputs[0], None)
+    if node.op is not None and node.op.routes:
         for parent, piece in contributions(node, g, None, bypassed, lift):
             accumulate(bypassed, parent, piece)

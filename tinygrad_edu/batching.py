@@ -45,7 +45,7 @@ def _with_last_axis(x: Array) -> Array:
 def _product(a: Array, b: Array) -> Array:
     """A batch times one matrix, as one larger product. None for other products."""
     if type(a) is Batch and type(b) is not Batch and b.ndim == 2:
-        return b.T @ a.stacked
+        return b.T @ a.stacked  # (j, k) by (…, k, n) is (…, j, n)
     if type(b) is Batch and type(a) is not Batch and a.ndim == 2 and b.ndim <= 2:
         return np.tensordot(a, b.stacked, 1)
     return None
@@ -63,4 +63,4 @@ def _settings_for_all(op: Op, operands: Sequence[Array], how: Settings, n: int) 
         return {"shape": (*how["shape"], n)}
     if op is shape.permuted:
         return {"axes": (*how["axes"], len(how["axes"]))}
-    return how if op.name in ("astype", "sum", "mean", "cumsum") else None
+    return how if op is shape.cast or op.reduces else None

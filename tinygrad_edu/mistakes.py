@@ -1,8 +1,6 @@
 """Mistakes that NumPy reports badly or not at all, and what to tell the user about them."""
 
-import weakref
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -63,25 +61,15 @@ def with_context(error: Exception, op: Op, operands: Sequence[Array]) -> Excepti
     return kind(f"{op.name} of {' and '.join(listed)}: {text}.")
 
 
-class GivenAnAxis(weakref.ref[Any]):
-    """A view's reference to its original, where the view has an axis more: `x[:, None]`."""
-
-    __slots__ = ()
-
-
 def check_outer_broadcast(op: Op, operands: Sequence[Array]) -> None:
-    """Warns when a column meets a vector, unless the column was made one on purpose."""
-    vector, column = sorted(operands, key=np.ndim)
-    if np.ndim(vector) != 1 or np.shape(column) != (len(vector), 1):
+    """Warns when a column meets a vector, unless it is `x[:, None]` or that vector reshaped."""
+    vector, column = sorted((np.asarray(getattr(x, "_value", x)) for x in operands), key=np.ndim)
+    if vector.ndim != 1 or column.shape != (len(vector), 1) or column.strides[1] == 0:
         return
-    if isinstance(column, np.ndarray):
-        reshaped = column.strides[1] == 0 or getattr(column.base, "ndim", 0) == 1
-    else:
-        reshaped = isinstance(getattr(column, "_base", None), GivenAnAxis)
-    if not reshaped and called_directly():
+    if not np.may_share_memory(column, vector) and called_directly():
         m = len(vector)
         warn(
-            f"{op.name} of {describe(column)} and {describe(vector)} pairs every element with "
+            f"{op.name} of {' and '.join(map(describe, operands))} pairs every element with "
             f"every other, giving ({m}, {m}). To pair them one to one, give both the same shape "
             "with .ravel() or .reshape(-1, 1). If you mean all pairs, write the vector as v[None]."
         )

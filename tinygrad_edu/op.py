@@ -53,6 +53,7 @@ class Op:
     variadic     index arrays may follow the operands that have rules
     elementwise  each element of the result depends on the same element of the operands alone
     routes       the rules only move and add elements of `g`, reading no values but indices
+    reduces      each element of the result depends on one line of the operand, along `axis`
     view         the result is elements of the first operand, rearranged
     forgets      the rules need only the shapes of the first operand and of the result
     impure       the result is not a function of the operands alone: it is random, or user code
@@ -67,6 +68,7 @@ class Op:
         variadic: bool = False,
         elementwise: bool = False,
         routes: bool = False,
+        reduces: bool = False,
         view: bool = False,
         forgets: bool = False,
         impure: bool = False,
@@ -81,6 +83,7 @@ class Op:
         self.variadic = variadic or joint is not None
         self.elementwise = elementwise
         self.routes = routes or view
+        self.reduces = reduces
         self.view = view
         self.forgets = forgets
         self.impure = impure

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import sys
+import threading
 import weakref
 from collections.abc import Callable, Collection, Sequence
+from itertools import repeat
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -25,6 +27,8 @@ from tinygrad_edu.ops.partial import Selected
 
 _NUMBERS = frozenset([int, float, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")])
 _NO_SETTINGS: Settings = {}
+_KEEP_LOGITS = frozenset([sigmoid, shapes.copy, shapes.cast, shapes.joined, shapes.stacked])
+_adding_up = threading.RLock()
 _allocate = object.__new__
 
 
@@ -84,7 +88,7 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
             result._node.line = user_line()
         if strict or not tracked:  # otherwise backward will know whether the fault matters
             anomalies.check_forward(op, values, out, context.get(fault))
-    if op.view or op is sigmoid:
+    if op.view or op in _KEEP_LOGITS:
         _remember_source(result, op, operands, settings)
     elif op in PAIRING and out.ndim == 2 and len(out) == out.shape[1] > 1:
         mistakes.check_outer_broadcast(op, operands)
@@ -135,12 +139,12 @@ def _remember_source(result: Tensor, op: Op, operands: Sequence[Array], settings
     if op is sigmoid:
         result._logits = wrap(source._value, source._node if result.requires_grad else None)
         return
-    if len(operands) == 1 or not any(map(np.ndim, operands[1:])):
-        wider = result._value.ndim > source._value.ndim or None in settings.get("key", ())
-        reference = mistakes.GivenAnAxis if wider else weakref.ref
-        result._base = reference(source._original if (viewed := source._viewed) is None else viewed)
-    if source._logits is not None:
-        result._logits = apply(op, (source._logits, *operands[1:]), settings)
+    if op.view and (len(operands) == 1 or not any(map(np.ndim, operands[1:]))):
+        result._base = weakref.ref(source._original) if source._viewed is None else source._base
+    if source._logits is not None and result.dtype.kind == "f":
+        logits = [getattr(x, "_logits", None) for x in operands[: None if op.joint else 1]]
+        if all(z is not None for z in logits):
+            result._logits = apply(op, (*logits, *operands[len(logits) :]), settings)
 
 
 class Tensor(Conversions):
@@ -268,9 +272,11 @@ class Tensor(Conversions):
         # A node's `owner` is alive just as long as the user holds that tensor.
         held = {n: t for n in nodes if (t := n.owner()) is not None and t._node.requires_grad}
         leaves = [node for node in held if node.op is None] or [root]
-        for node, grad in gradients(nodes, [(root, wrap(seed))], held, checked=leaves).items():
-            tensor = held[node]
-            tensor._grad = grad if tensor._grad is None else tensor._grad + grad
+        found = gradients(nodes, [(root, wrap(seed))], held, checked=leaves)
+        tensors = [held[node] for node in found]
+        with _adding_up:
+            sums = [g if t._grad is None else t._grad + g for t, g in zip(tensors, found.values())]  # noqa: B905
+            list(map(setattr, tensors, repeat("_grad"), sums))  # Ctrl-C cannot split this
         if not retain_graph:
             release(nodes)
 
@@ -287,6 +293,8 @@ class Tensor(Conversions):
             result = as_gradient(
                 shown if result is None else result, shape, dtype, "A hook's result"
             )
+            if lifted and g._is_live and not result.requires_grad:
+                raise GraphCutError("In a higher derivative, a hook that returns plain values")
             if lifted:
                 return g if result._value is g._value and result._node is g._node else result
             anomalies.check_hook(hook, g, result._value)
@@ -348,13 +356,23 @@ class Tensor(Conversions):
             result = result.astype(self.dtype)
         node = result._node
         if node and node.requires_grad and (_needs_gradient(other) or not self.is_leaf):
-            if self._node is not None:
-                self._node.owner = nobody
-            self._move_to(node)
-            self._value, self._grad, self._logits = result._value, None, None
+            self._value, self._logits = result._value, None
+            if self._is_parameter:  # `.grad` stays the gradient of the value that the user gave
+                self._node, node.owner, node.name = node, nobody, self.name
+            else:
+                if self._node is not None:
+                    self._node.owner = nobody
+                self._move_to(node)
+                self._grad = None
         else:
             self._update(result._value)
         return self
+
+    @property
+    def _is_parameter(self) -> bool:
+        """Whether this tensor began as a leaf that needs a gradient."""
+        node = self._node
+        return bool(node and node.requires_grad and (node.op is None or node.owner is nobody))
 
     @property
     def _original(self) -> Tensor:
@@ -427,7 +445,7 @@ class _Data(Tensor):
     __slots__ = ("_of",)
 
     def __init__(self, of: Tensor) -> None:
-        self._of = of
+        self._of = of._original
         self._value = of._value
         self._base = of._base
         self._node = self._grad = self._logits = None
@@ -436,12 +454,14 @@ class _Data(Tensor):
     def _original(self) -> Tensor:
         return self._of
 
-    def _update(self, value: Array) -> None:
-        self._value = value
-        self._of._update(value)
-
     def _become(self, result: Tensor, other: Array) -> Self:
-        return super()._become(wrap(result._value), None)
+        super()._become(result, other)
+        self._of._update(self._value)
+        return self
+
+    def _update(self, value: Array) -> None:
+        super()._update(value)
+        self._of._update(value)
 
     # A write starts from the original as it is now, or it would undo any made since.
 
@@ -451,6 +471,9 @@ class _Data(Tensor):
         return self._become(apply(op, (self, other)), other)
 
     def __setitem__(self, where: Any, values: Array) -> None:
+        if self.requires_grad or _needs_gradient(values):
+            self._value = self._of._value
+            return super().__setitem__(where, values)
         values = wrap(values._value) if isinstance(values, Tensor) else values
         self._value = None  # or else it would count as sharing the array
         try:
@@ -530,7 +553,9 @@ def gradients(
                 found[node] = wrap(found[node]._value + g if node in found else g)
 
         if checked:
-            results = [node.out for node, _ in seeds if node.op and node.out.size == 1]
+            # A whole array may hold inf on purpose, so it is tested only if some op met a fault.
+            roots = [node.out for node, _ in seeds if node.op]
+            results = [out for out in roots if out.size == 1 or any(node.line for node in nodes)]
             results += [found[node]._value for node in checked if node in found]
             if observer is not None:
                 observer.must_be_finite(results)

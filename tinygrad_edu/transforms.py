@@ -16,8 +16,9 @@ from tinygrad_edu.batching import Batch
 from tinygrad_edu.graph import Node, ancestry, mode, switched
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
+from tinygrad_edu.ops.arithmetic import add
 from tinygrad_edu.ops.shape import moveaxis, stack
-from tinygrad_edu.squares import smooth_squares
+from tinygrad_edu.squares import hidden_terms, zero_lengths
 from tinygrad_edu.tensor import Tensor, as_gradient, as_tensor, gradients, wrap
 from tinygrad_edu.trees import leaves, leaves_like, map_leaves, rebuild
 
@@ -50,7 +51,7 @@ class _Trace:
         sources = [x if _is_live(x) else _variable(x) for x in given]
         with enable_grad():
             # Fresh nodes tell this call's variables from any outer use of the same tensors.
-            arguments = [x.copy() for x in sources]
+            arguments = [wrap(x._value, x._node).copy() for x in sources]
             self.inputs: list[Node] = [x._node for x in arguments if x._node]
             self.result, self.aux = f(rebuild(primals, arguments)), None
         if has_aux:
@@ -59,18 +60,19 @@ class _Trace:
             self.result, self.aux = self.result
         self.outputs = [wrap(t._value, t._node) for t in map(as_tensor, leaves(self.result))]
 
-        own = {new._node for new, old in zip(sources, given, strict=True) if new is not old}
-        others = [t for t in leaves(self.aux) if isinstance(t, Tensor)]
-        ends = [t._node for t in self.outputs + others if t._node is not None]
-        dependent, outer = dict.fromkeys(self.inputs), False
-        for node in ancestry(ends, since=self.inputs[0].serial if self.inputs else 0):
-            if node in dependent or any(parent in dependent for parent in node.inputs):
-                dependent[node] = None
-            elif node not in own and not node.released:
-                outer = outer or self._is_outer(node)
-        self.nodes = list(dependent)
-        self.dependent = dependent
-        self.nested = (outer or any(map(_is_live, given))) and mode.get().recording
+        # The sweep visits only what depends on the arguments. If anything else that led to a
+        # result needs a gradient, someone outside is differentiating too: this trace is `nested`.
+        ours = {new._node for new, old in zip(sources, given, strict=True) if new is not old}
+        results = self.outputs + [t for t in leaves(self.aux) if isinstance(t, Tensor)]
+        roots = [t._node for t in results if t._node is not None]
+        self.dependent, nested = dict.fromkeys(self.inputs), any(map(_is_live, given))
+        for node in ancestry(roots, since=self.inputs[0].serial if self.inputs else 0):
+            if node in self.dependent or any(parent in self.dependent for parent in node.inputs):
+                self.dependent[node] = None
+            elif node not in ours and not node.released:
+                nested = nested or self._is_outer(node)
+        self.nodes = list(self.dependent)
+        self.nested = nested and mode.get().recording
 
     @property
     def runs_user_code(self) -> bool:
@@ -89,19 +91,20 @@ class _Trace:
         check: bool = True,
     ) -> list[Tensor]:
         """The gradient of each input, given the gradients of the outputs."""
-        if record:
-            smooth_squares(self.nodes)
         seeds = [
             (out._node, seed)
             for out, seed in zip(self.outputs, cotangents, strict=True)
             if seed is not None and out._node is not None and out._node in self.dependent
         ]
         masks = None if used is None else [used] * len(seeds)
-        inputs = set(self.inputs)
-        checked = inputs if check and self.transpose_of is None else ()
-        found = gradients(self.nodes, seeds, inputs, record, masks, checked)
-        if check and not checked and not all(is_finite(grad._value) for grad in found.values()):
-            self.report_origin()
+        lengths = zero_lengths(self.nodes) if record and not self.runs_user_code else []
+        checked = self.inputs if check and self.transpose_of is None else ()
+        found = gradients(self.nodes, seeds, {*self.inputs, *lengths}, record, masks, checked)
+        if slopes := {r: found[r] for r in lengths if r in found and found[r].requires_grad}:
+            for node, term in hidden_terms(slopes, self.nodes, set(self.inputs)).items():
+                found[node] = enable_grad()(add)(found[node], term)
+        if check and not checked:
+            self.check([grad._value for grad in found.values()])
         return [
             found[node] if node in found else wrap(np.zeros(node.shape, node.dtype))
             for node in self.inputs
@@ -114,11 +117,13 @@ class _Trace:
         trace.transpose_of = self
         return trace
 
-    def report_origin(self) -> None:
-        """Traces a NaN or inf through the user's own ops, and not through their derivatives."""
+    def check(self, derivatives: Sequence[Array]) -> None:
+        """Traces any NaN or inf through the user's own ops, and not through their derivatives."""
         trace = self.transpose_of or self
-        with switched(observer=None):
-            trace.pull([wrap(np.ones(out.shape, out.dtype)) for out in trace.outputs], record=False)
+        if any(node.line for node in trace.nodes) or not all(map(is_finite, derivatives)):
+            ones = [wrap(np.ones(out.shape, out.dtype)) for out in trace.outputs]
+            with switched(observer=None):
+                trace.pull(ones, record=False)
 
     def deliver(self, tree: Any, recorded: bool = False) -> Any:
         """Results in the form that the caller expects."""
@@ -252,8 +257,7 @@ def _rows_in_batches(trace: _Trace, out: Tensor) -> list[Tensor]:
         for block, grad in zip(blocks, grads, strict=True):
             if type(grad._value) is Batch:  # or else it is zero
                 block[start : start + n] = np.moveaxis(grad._value.stacked, -1, 0)
-    if not all(map(is_finite, blocks)):
-        trace.report_origin()
+    trace.check(blocks)
     return list(map(wrap, blocks))
 
 

@@ -132,6 +132,7 @@ _logsumexp = Op(
     "logsumexp",
     _logsumexp_forward,
     lambda g, out, x, axis, keepdims: aligned(g, x, axis) * _softmax(x, axis=axis),
+    reduces=True,
 )
 
 

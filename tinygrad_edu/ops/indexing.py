@@ -65,7 +65,7 @@ def _gather(x: Array, *arrays: Array, key: Key) -> Array:
     out = x[join_index(key, arrays)]
     # A small view would keep all of `x` alive, once for each version of it in a loop of writes.
     # One by a single number in a Tensor could be a view of the caller's own array.
-    is_risky = 2 * out.size <= x.size or (arrays and not arrays[0].ndim)
+    is_risky = (2 * out.size <= x.size and None not in key) or (arrays and not arrays[0].ndim)
     return out.copy() if out.base is not None and is_risky else out
 
 

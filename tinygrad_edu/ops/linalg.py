@@ -140,7 +140,7 @@ def _length_rule(g: Array, out: Array, x: Array, axis: Shape, p: float) -> Array
     return aligned(g, x, axis) * keep(np.sign(unit) * abs(unit) ** (p - 1), unit != 0)
 
 
-p_norm = Op("norm", _length, _length_rule)
+p_norm = Op("norm", _length, _length_rule, reduces=True)
 
 
 def _vector_norm(x: Array, ord: float, axis: Shape) -> Array:

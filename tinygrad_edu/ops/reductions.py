@@ -116,13 +116,13 @@ def _std_rule(g: Array, out: Array, x: Array, axis: Shape, keepdims: bool, ddof:
     return _var_rule(keep(g / (2 * out), varies), out, x, axis, keepdims, ddof)
 
 
-_sum = Op("sum", total, _sum_rule, routes=True)
-_mean = Op("mean", _mean_forward, _mean_rule, routes=True)
-_prod = Op("prod", np.multiply.reduce, _prod_rule)
-_max = Op("max", np.maximum.reduce, _extreme_rule)
-_min = Op("min", np.minimum.reduce, _extreme_rule)
-variance = Op("var", np.var, _var_rule)
-deviation = Op("std", np.std, _std_rule)
+_sum = Op("sum", total, _sum_rule, routes=True, reduces=True)
+_mean = Op("mean", _mean_forward, _mean_rule, routes=True, reduces=True)
+_prod = Op("prod", np.multiply.reduce, _prod_rule, reduces=True)
+_max = Op("max", np.maximum.reduce, _extreme_rule, reduces=True)
+_min = Op("min", np.minimum.reduce, _extreme_rule, reduces=True)
+variance = Op("var", np.var, _var_rule, reduces=True)
+deviation = Op("std", np.std, _std_rule, reduces=True)
 _varies = Op(
     "varies",
     lambda x, **how: np.max(x, initial=-np.inf, **how) != np.min(x, initial=np.inf, **how),
