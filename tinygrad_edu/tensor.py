@@ -323,6 +323,11 @@ class Tensor(Conversions):
         getattr(self, "__dict__", {}).update(attributes)
 
     # Writes. Each gives this Tensor a new array; nodes already recorded keep the old one.
+    #
+    #   into a leaf, of values that need no gradient    an update: it keeps its node
+    #   into a result, or of values that need one       recorded: it moves to a new node
+    #   into `.data`                                    an update of the original
+    #   into what NumPy would have made a view          an error, as the original would miss it
 
     @property
     def data(self) -> Tensor:
