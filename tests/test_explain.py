@@ -14,6 +14,7 @@ from tinygrad_edu import nn
 from tinygrad_edu.equations import Formulas, cancelling, explanation
 from tinygrad_edu.equations.terms import Term
 from tinygrad_edu.nn import functional as F
+from tinygrad_edu.program import program_of
 
 TWO_LAYERS = [
     "dZ2 = A2 − Y",
@@ -143,6 +144,24 @@ def test_a_small_number_is_never_rounded_away():
     assert "min(max(p, 1e−7), 0.9999999)" in str(tg.explain(np.clip(p, 1e-7, 1 - 1e-7).sum()))
 
 
+def test_a_frozen_layer_is_written_once():
+    model = nn.Sequential(nn.Linear(3, 4), nn.Tanh(), nn.Linear(4, 1))
+    model[0].weight.requires_grad = model[0].bias.requires_grad = False
+    X = tg.Tensor(data(m, 3))
+    assert str(tg.explain(model(X).mean())).count("tanh") == 1
+
+
+def test_an_empty_batch():
+    X, w = np.zeros((0, 3)), weights(3)
+    assert "dw = Xᵀ dz" in backward_lines(tg.explain(np.tanh(X @ w).sum()))
+
+
+def test_a_mask_is_not_put_down_to_an_unrelated_array():
+    w, other = weights(3), np.array([0.0, 2.5, 0.0])
+    cost = np.where(np.array([True, False, True]), w, 0).sum()
+    assert backward_lines(tg.explain(cost)) == ["dw = M"] and other.any()
+
+
 def test_a_label_outranks_a_variable():
     x, w = tg.Tensor(data(3), name="pixels"), weights(3)
     hidden = np.tanh(w * x).named("H")
@@ -200,13 +219,15 @@ def test_the_last_graph_may_be_collected_at_any_moment():
     w = weights(2)
     cost, threshold = w @ w, gc.get_threshold()
     try:
-        for allocations in range(1, 40):
-            cycle = [sum(np.sin(weights(2)).sum() for _ in range(3))]
+        for moment in range(90):
+            gc.set_threshold(*threshold)
+            cycle = [np.sin(w).sum()]
             cycle[0].backward()
             cycle.append(cycle)
-            gc.set_threshold(allocations, 1, 1000)
+            gc.collect(0)  # now only a collection of the next generation frees it
             del cycle
-            assert Formulas(cost).program.exact
+            gc.set_threshold(1 + moment % 3, moment // 3, 10**6)
+            assert program_of(cost).exact
     finally:
         gc.set_threshold(*threshold)
 

@@ -54,6 +54,7 @@ def test_odd_names_are_escaped_in_latex():
 def test_latex_is_in_the_courses_notation():
     explained = two_layers_by_dot_products(tg.explain)
     assert r"dW^{[2]} &= \frac{1}{m}\:dZ^{[2]}\:A^{[1]\top} \\" in explained.latex()
+    assert r"m\text{ = 12 examples. }dZ^{[2]}\text{ and }dZ^{[1]}" in explained.latex()
     assert explained.latex()._repr_latex_() == explained._repr_latex_()
 
 

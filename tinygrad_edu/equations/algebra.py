@@ -99,7 +99,7 @@ class Algebra:
         if outside.shape and not total.settings["keepdims"]:
             outside, inside = terms.split_scalar(thin(x))
         if not inside.shape:
-            is_m = count == self._examples and self._over_m in factors_of(outside)[1]
+            is_m = 0 < count == self._examples
             return multiply(outside, inside, self._m if is_m else number(count))
         known = self._known_total(inside, axis, x.shape, _LOOK_THROUGH)
         if known is not None and (total.settings["keepdims"] or not known.shape):

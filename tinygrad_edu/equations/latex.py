@@ -85,7 +85,7 @@ class Latex(Text):
         return Piece(d + _SYMBOLS.get(letter, letter) + number * bool(digits))
 
     def words(self, text: str) -> str:
-        return text if re.fullmatch(r"[0-9(), ]*", text) else escaped(text)
+        return escaped(text)
 
     def function(self, name: str) -> str:
         if re.fullmatch(r"[A-Za-z0-9_]+", name):

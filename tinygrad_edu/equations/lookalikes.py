@@ -40,7 +40,9 @@ def _guesses(source: Step, shape: Shape) -> Iterator[Step]:
     if array.shape == shape:
         yield from (made(copy, source), made(subtract, 1, source))
         if array.dtype.kind in "if":
-            yield from (made(negative, source), made(equal, source, 1), made(equal, source, 0))
+            yield made(negative, source)
+        if np.isin(array.flat[:_MOST_SLICES], (-1, 0, 1)).all():  # labels
+            yield from (made(equal, source, 1), made(equal, source, 0))
     elif array.size == np.prod(shape):
         yield made(reshaped, source, shape=shape)
     if array.ndim == 2 and array.shape[::-1] == shape:
@@ -70,7 +72,7 @@ def identify(constants: Iterable[Step], known: list[Step]) -> None:
             guesses[array.shape] = defaultdict(list)
             for source in known:
                 learn(source, array.shape)
-        uniform = bool((array == array.flat[:1]).all())
+        uniform = not array.size or bool((array == array.flat[0]).all())
         alike = guesses[array.shape][_fingerprint(array)]
         alike = [x for x in alike[:20] if x.op in (copy, subtract) or not uniform]
         alike = [x for x in sorted(alike, key=rank) if _gives(x, array)]

@@ -142,7 +142,8 @@ class Outline:
         if kind == "add" and [*map(kind_of, users)] == ["add"]:  # a long sum is one line
             return False
         if length > _OPS_PER_LINE or step not in recording.learns or step in self._views:
-            return length > _OPS_PER_LINE or (len(users) > 1 and length > 3)
+            frozen = length > 1 and step not in self._views and self._feeds_a_layer(step)
+            return frozen or length > _OPS_PER_LINE or (len(users) > 1 and length > 3)
         if len(users) > 1 or self._are_logits(step):
             return True
         if step in self._linear:
