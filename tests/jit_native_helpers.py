@@ -18,6 +18,7 @@ HERE = hosts.this_host()
 HOSTS = {
     "here": HERE,
     "three threads": HERE._replace(threads=3),
+    "tiny cache": HERE._replace(cache_bytes=512),
     "shaped as NEON": HERE._replace(vector_bytes=16, registers=32),
 }
 if "+avx2" in HERE.features:

@@ -52,7 +52,7 @@ def test_functions_built_on_them_keep_their_tails(dtype):
 
 def test_a_long_float32_sum_keeps_its_digits():
     def f(x):
-        return x.sum(), x.reshape(-1, 20).sum(0), x @ x
+        return x.sum(), x.reshape(-1, 20).sum(0), x @ x, x.reshape(2, -1)[:, 1:].sum()
 
     x = np.full(2_000_000, 0.1, np.float32)
     for ours, exact in zip(natively(f, x)(x), f(x.astype(float)), strict=True):

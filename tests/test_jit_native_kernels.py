@@ -17,7 +17,7 @@ from jit_native_helpers import (
 import tinygrad_edu as tg
 from tinygrad_edu.nn import functional as F
 
-lengths = st.sampled_from([17, 1, 2, 3, 5, 8, 15, 16, 31, 33, 48, 65, 100])
+lengths = st.sampled_from([17, 1, 2, 3, 5, 8, 15, 16, 31, 33, 48, 65, 130])
 few = settings(max_examples=settings().max_examples // 8)
 
 
@@ -75,10 +75,15 @@ def test_awkward_lengths(name, sizes, dtype, host, random):
     check(f, [[sizes[c] for c in term] for term in terms.split()], dtype, host, random)
 
 
-@few
-@given(st.permutations([3001, 70, 21]), any_dtype, any_host, any_random)
-def test_products_too_large_for_the_cache(sizes, dtype, host, random):
-    check(np.matmul, [sizes[:2], sizes[1:]], dtype, host, random)
+@pytest.mark.parametrize("sizes", [(3001, 70, 21), (21, 3001, 209), (256, 128, 256), (2, 70001, 1)])
+@pytest.mark.parametrize("host", ["three threads", "tiny cache"])
+def test_products_that_are_packed_prefetched_or_cut_into_blocks(sizes, host):
+    def f(a, b):
+        return a @ b + a.sum(1, keepdims=True) + b.max(0)
+
+    random = np.random.default_rng(0)
+    with compiling_for(host):
+        assert_compiles(with_gradients(f), *(random.normal(size=sizes[i : i + 2]) for i in (0, 1)))
 
 
 @few

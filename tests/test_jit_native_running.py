@@ -45,6 +45,14 @@ def test_an_index_out_of_range_is_an_error(name):
     assert_alike(jitted(table, good[::-1].copy()), plainly(f, table, good[::-1]))
 
 
+@pytest.mark.parametrize("squash", [tg.sigmoid, lambda z: z * 0.5])
+def test_a_stray_target_is_an_error(squash):
+    z = np.full(3, 0.5)
+    jitted = assert_compiles(lambda z, y: F.binary_cross_entropy(squash(z), y), z, np.ones(3))
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        jitted(z, np.array([0.0, 2.0, 1.0]))
+
+
 @pytest.mark.parametrize("index", [[2] * 20, [-1, 4, 0] * 7, np.arange(20, dtype=np.uint8) % 5])
 def test_repeated_indices_add_up(index):
     assert_compiles(with_gradients(lambda x: x[index]), table[:, 0])

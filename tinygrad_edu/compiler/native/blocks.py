@@ -2,7 +2,7 @@
 
 import math
 
-from tinygrad_edu.compiler.native.host import CACHE_BYTES, LINE_BYTES, Host
+from tinygrad_edu.compiler.native.host import LINE_BYTES, Host
 from tinygrad_edu.compiler.native.nests import Access, Nest, dense
 from tinygrad_edu.compiler.native.tiling import CYCLES_PER_THREAD, cycles_of, is_streamed, tiled
 
@@ -16,11 +16,12 @@ def _blocks_needed(nest: Nest, host: Host) -> int:
     needs = [terms // MAX_TERMS]
     for i, x in enumerate(nest.accesses):
         if kernel.rereads(i) > 1:
-            needs.append(kernel.footprint(i) * x.buffer.dtype.itemsize // CACHE_BYTES)
-        if is_streamed(nest, kernel, i) and (row := abs(x.byte_strides[-1])) > 8 * LINE_BYTES:
+            needs.append(kernel.footprint(i) * x.buffer.dtype.itemsize // host.cache_bytes)
+        row = abs(x.byte_strides[-1])
+        if is_streamed(nest, kernel, i, host) and row > 8 * LINE_BYTES:
             # A block's rows should fit in the cache, yet outweigh the results that it adds.
             uses = math.prod(nest.shape) // x.reach(nest.shape)
-            needs.append(terms // max(CACHE_BYTES // row, 6 * uses, 16))
+            needs.append(terms // max(host.cache_bytes // row, 6 * uses, 16))
     tiles = math.prod(map(kernel.trips, range(nest.kept)))
     worth = cycles_of(nest, kernel) / CYCLES_PER_THREAD / (16 if nest.is_product else 3)
     if tiles < 2 * host.threads and worth > 1:
@@ -56,6 +57,9 @@ def in_blocks(nest: Nest, host: Host) -> list[Nest]:
     parts = [_part(nest, 0, blocks, size, results)]
     if rest:
         parts.append(_part(nest, blocks * size, 1, rest, results._replace(offset=blocks * across)))
+
+    if size == 1:  # the next reduced loop may be long too
+        parts = in_blocks(parts[0].collapsed(range(len(parts[0].shape))), host)
 
     total = Nest((*kept, blocks + bool(rest)), reduced=1, combine=nest.combine)
     total.computes = nest.computes[:1]

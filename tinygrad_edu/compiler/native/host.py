@@ -8,7 +8,6 @@ from llvmlite import binding as llvm
 
 MAX_THREADS = 8
 LINE_BYTES = 64  # of a line of the cache
-CACHE_BYTES = 1 << 18  # what a core can count on finding in its own cache again
 
 
 class Host(NamedTuple):
@@ -18,6 +17,7 @@ class Host(NamedTuple):
     vector_bytes: int
     registers: int
     threads: int
+    cache_bytes: int = 1 << 18  # what a core can count on finding in its own cache again
 
 
 @functools.cache

@@ -18,6 +18,7 @@ from tinygrad_edu.compiler.native.nests import Access, Buffer, Call, Nest, dense
 from tinygrad_edu.compiler.native.schedule import Schedule
 from tinygrad_edu.compiler.native.segments import Kernels, Launch, NumPyCall
 from tinygrad_edu.compiler.native.tiling import threads_for, tiled
+from tinygrad_edu.compiler.native.values import View
 from tinygrad_edu.compiler.tracing.simplify import Program
 
 
@@ -33,18 +34,16 @@ class Executable:
         self._refusals = bytearray(len(lowered.effects))  # each check has a byte to set
         schedule = Schedule(self.host, fuse(values, roots), np.frombuffer(self._refusals, bool))
         schedule.memory.update(zip(lowered.inputs, self._input_places(), strict=True))
-        targets = list(self._output_places())
-        self.tasks = schedule.compute(values, list(zip(lowered.outputs, targets, strict=True)))
+        outputs = list(self._output_places())
+        self.tasks = schedule.compute(values, outputs)
 
         self.kernels = {task: tiled(task, self.host) for task in self.tasks if type(task) is Nest}
         self._numbers = {kernel: i for i, kernel in enumerate(dict.fromkeys(self.kernels.values()))}
         self.llvm = emit(list(self._numbers), self.host.vector_bytes)
         self._code = hosts.load(self.llvm, self.host)
 
-        self._memory = Memory(self.tasks, given=len(program.inputs) + len(targets))
-        self._outputs = Outputs(
-            [(x.shape, y) for x, y in zip(lowered.outputs, targets, strict=True)]
-        )
+        self._memory = Memory(self.tasks, given=len(program.inputs) + len(outputs))
+        self._outputs = Outputs([(view.shape, target) for view, target in outputs])
         self._segments = [segment.run for segment in self._linked()]
 
     def run(self, *inputs: Any) -> list[Any] | None:
@@ -83,13 +82,13 @@ class Executable:
         self._pack = functools.partial(struct.Struct("".join(formats)).pack_into, numbers.data, 0)
         return places
 
-    def _output_places(self) -> Iterator[Access]:
+    def _output_places(self) -> Iterator[tuple[View, Access]]:
         """Each is laid out as in the trace, since it may be an input of the next call."""
         outputs = zip(self.program.outputs, self.lowered.outputs, strict=True)
         for slot, (step, view) in enumerate(outputs, len(self.program.inputs)):
             place = dense(view.shape, view.dtype, order_of(self.program.layouts[step]))
             place.buffer.home = slot
-            yield place
+            yield view, place
 
     def _linked(self) -> Iterator[Kernels | NumPyCall]:
         calls = {task.value.how.op.name for task in self.tasks if type(task) is Call}

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tinygrad_edu.compiler.native.fuse import COSTS
-from tinygrad_edu.compiler.native.values import Value, View
+from tinygrad_edu.compiler.native.values import BOOL, Value, View
 from tinygrad_edu.op import Shape
 
 
@@ -137,9 +137,9 @@ class Nest:
         return [self.accesses[line.detail] for line in self.body if line.name in names]
 
     def largest_read(self) -> Access:
-        none = Access(Buffer(0, np.dtype(bool)), 0, dense(self.shape, np.dtype(bool)).strides)
+        """The access that decides the order of the loops. With none, that is C order."""
         reads = [x for x in self.accessed("load") if any(x.strides)]
-        return max(reads, key=lambda x: x.reach(self.shape), default=none)
+        return max(reads, key=lambda x: x.reach(self.shape), default=dense(self.shape, BOOL))
 
     def rearranged(self, axes: Sequence[tuple[int, int, int]], reduced: int) -> Nest:
         """With new loops: each is a length, an old axis, and how far along that it steps."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from tinygrad_edu.compiler.native.host import CACHE_BYTES, LINE_BYTES, Host
+from tinygrad_edu.compiler.native.host import LINE_BYTES, Host
 from tinygrad_edu.compiler.native.nests import Access, dense, order_of
 from tinygrad_edu.compiler.native.tiling import lanes_for
 from tinygrad_edu.compiler.native.values import Value, View
@@ -34,12 +34,12 @@ def vector_axis(value: Value, operands: Sequence[Access], inner: int | None, hos
     return min((axis for axis in reversed(range(len(shape))) if shape[axis] > 1), key=cycles)
 
 
-def axis_to_pack(view: View, access: Access, vector: int) -> int | None:
+def axis_to_pack(view: View, access: Access, vector: int, host: Host) -> int | None:
     """The axis that a copy of this operand should have innermost, if it is worth copying."""
     if access.strides[vector] not in (0, 1):
         return vector
     uses = view.size // access.reach(view.shape)
-    if uses < 128 or access.bytes_reached(view.shape) < CACHE_BYTES:
+    if uses < 128 or access.bytes_reached(view.shape) < host.cache_bytes:
         return None
     # Each step of the sum goes on to another row. Rows that are an odd number of lines apart
     # start on a line, and spread over all of the cache.
@@ -47,11 +47,8 @@ def axis_to_pack(view: View, access: Access, vector: int) -> int | None:
     if access.strides[vector]:
         is_spread = access.byte_strides[last] % (2 * LINE_BYTES) == LINE_BYTES
         return None if is_spread or vector == last else vector
-    return (
-        last
-        if access.byte_strides[last] % (8 * LINE_BYTES) == 0 and view.shape[last] >= 64
-        else None
-    )
+    collides = access.byte_strides[last] % (8 * LINE_BYTES) == 0 and view.shape[last] >= 64
+    return last if collides else None
 
 
 def packed_layout(view: View, access: Access, inner: int) -> Access:

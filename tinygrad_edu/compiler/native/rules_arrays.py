@@ -14,9 +14,9 @@ from tinygrad_edu.compiler.native.values import (
     canvas,
     constant,
     literal,
-    make,
     product,
     reduce,
+    take,
     where,
     write,
 )
@@ -38,29 +38,32 @@ def checked(site: Site, indices: Operand, low: int, high: int) -> View:
     return index
 
 
-def _indexed(site: Site, x: View, key: Key, arrays: Sequence[Operand]) -> tuple[View, list[View]]:
-    """`x[key]`, but with the axes that arrays index left at the end, and an index for each."""
-    if any(isinstance(part, bool | np.bool_) for part in key):
-        raise Unsupported
+def _sliced(x: View, key: Key) -> tuple[View, list[int], int]:
+    """`x[key]` with whole axes for the arrays; those axes; and where NumPy puts the arrays' own."""
     is_advanced = [not (part is None or part is ... or isinstance(part, slice)) for part in key]
-    first = is_advanced.index(True) if arrays else 0
+    first = is_advanced.index(True) if ARRAY in key else 0
     together = all(is_advanced[first : first + sum(is_advanced)])
 
     basic: list[Any] = []
-    indexed: list[int] = []
-    place = 0  # where the axes of the indices go in the result
+    indexed, place = [], 0
     for i, part in enumerate(key):
         axis = sum(isinstance(done, slice | None) for done in basic)
-        place = axis if i == first and together else place
+        if i == first and together:
+            place = axis
+        if part is ARRAY:
+            indexed.append(axis)
         if part is ...:
             basic += [slice(None)] * (x.ndim - sum(p is not None for p in key) + 1)
         else:
             basic.append(slice(None) if part is ARRAY else part)
-            indexed += [axis] * (part is ARRAY)
-    if any(array.dtype == np.bool_ for array in arrays):
-        raise Unsupported
-    x = x[tuple(basic)]
+    return x[tuple(basic)], indexed, place
 
+
+def _indexed(site: Site, x: View, key: Key, arrays: Sequence[Operand]) -> tuple[View, list[View]]:
+    """`x[key]`, but with the axes that arrays index left at the end, and an index for each."""
+    if any(isinstance(p, bool | np.bool_) for p in key) or any(a.dtype == np.bool_ for a in arrays):
+        raise Unsupported
+    x, indexed, place = _sliced(x, key)
     common = np.broadcast_shapes(*(array.shape for array in arrays))
     axes = [(n, {axis: 1}) for axis, n in enumerate(x.shape) if axis not in indexed]
     axes[place:place] = [(n, {}) for n in common]
@@ -71,10 +74,6 @@ def _indexed(site: Site, x: View, key: Key, arrays: Sequence[Operand]) -> tuple[
         index = where(index < 0, index + x.shape[axis], index)
         indices.append(index.reshape(index.shape + after).broadcast(shape))
     return x.along(axes + [(x.shape[axis], {axis: 1}) for axis in indexed]), indices
-
-
-def take(x: View, indices: Sequence[View]) -> View:
-    return make("take", indices[0].shape, x.dtype, [x, *indices]) if indices else x
 
 
 def _index(site: Site, x: Operand, *arrays: Operand, key: Key) -> View:

@@ -8,15 +8,16 @@ from tinygrad_edu.compiler.native.rules_arrays import (
     first_position,
     matmul,
     positions,
-    take,
 )
 from tinygrad_edu.compiler.native.rules_maths import (
     absolute,
     below_peak,
     exp,
     log,
+    log1p,
     maximum,
     minimum,
+    softplus_tail,
 )
 from tinygrad_edu.compiler.native.values import (
     View,
@@ -25,11 +26,13 @@ from tinygrad_edu.compiler.native.values import (
     literal,
     product,
     reduce,
+    take,
     where,
     write,
 )
 from tinygrad_edu.op import Shape
 from tinygrad_edu.ops import gaussian
+from tinygrad_edu.ops.binary_losses import is_stray
 from tinygrad_edu.ops.windows import Window
 
 _WIDE_BATCH = 8  # from here on, images are laid out with the batch innermost
@@ -56,6 +59,24 @@ def _normal_cdf(site: Site, operand: Operand) -> View:
     size = minimum(absolute(x), 40)
     tail = _polynomial(gaussian._double_fit(), 1 / (size + 4)) * exp(size * size * -0.5)
     return where(x > 0, 1 - tail, tail)
+
+
+def _with_logits(z: View, y: View) -> View:
+    miss = (z > 0).astype(z.dtype) - y
+    return where(miss.equals(0), 0, z) * miss + softplus_tail(z)
+
+
+def _of_sigmoid(site: Site, *operands: Operand) -> View:
+    _, y, z = site.floats(*operands)
+    site.refuse_if(is_stray(y))
+    return _with_logits(z, y)
+
+
+def _of_probabilities(site: Site, *operands: Operand) -> View:
+    p, y = site.floats(*operands)
+    site.refuse_if((p < 0) | (p > 1) | is_stray(y))
+    hit = log(p + (p.equals(0) & y.equals(0)).astype(p.dtype))
+    return -(y * hit + (1 - y) * log1p(-p * (~y.equals(1)).astype(p.dtype)))
 
 
 def _one_hot(site: Site, labels: Operand, classes: int) -> View:
@@ -156,19 +177,22 @@ def _conv_weight_grad(site: Site, *operands: Operand, window: Window, groups: in
     return product(rows.transpose(order), patches.transpose(order), kept=5)
 
 
+def _window_gradients(g: View, kernel: View) -> View:
+    """(kh, kw, N, C, OH, OW), from a kernel that is grouped."""
+    (batch, _, *places), (groups, outputs, inputs, *size) = g.shape, kernel.shape
+    rows = g.reshape((batch, 1, 1, groups, outputs, 1, *places)).transpose([0, 1, 2, 3, 5, 6, 7, 4])
+    columns = kernel.transpose([3, 4, 0, 2, 1])[:, :, :, :, None, None]
+    parts = _batch_product(rows, columns, kept=7).reshape((batch, *size, groups * inputs, *places))
+    return parts.transpose([1, 2, 0, 3, 4, 5])
+
+
 def _conv_input_grad(
     site: Site, *operands: Operand, window: Window, groups: int, shape: Shape
 ) -> View:
     g, weight = site.floats(*operands)
     kernel = _grouped(weight, groups)
-    if window.stride != (1, 1):  # each window's gradient, and then those added up
-        rows = g.reshape((g.shape[0], groups, 1, g.shape[1] // groups, *g.shape[2:], 1, 1))
-        columns = kernel.transpose([0, 2, 1, 3, 4])[None, :, :, :, None, None]
-        order = [0, 6, 7, 1, 2, 4, 5, 3]
-        parts = _batch_product(rows.transpose(order), columns.transpose(order), kept=7)
-        merged = parts.reshape((*parts.shape[:3], shape[1], *g.shape[2:]))
-        return _folded(merged.transpose([1, 2, 0, 3, 4, 5]), window, shape)
-
+    if window.stride != (1, 1):
+        return _folded(_window_gradients(g, kernel), window, shape)
     # A convolution of `g`, set among zeros, with the kernel turned round.
     site.refuse_if(~(absolute(weight) < np.inf))  # which times those zeros would be NaN
     reach = [d * (k - 1) for k, d in zip(window.size, window.dilation, strict=True)]
@@ -188,6 +212,9 @@ def _is_first(site: Site, windows: Operand, peak: Operand) -> View:
 RULES: Rules = {
     "linear": _linear,
     "normal_cdf": _normal_cdf,
+    "binary_cross_entropy": _of_probabilities,
+    "binary_cross_entropy_with_logits": lambda site, z, y: _with_logits(*site.floats(z, y)),
+    "binary_cross_entropy_of_sigmoid": _of_sigmoid,
     "in_range": lambda site, labels, classes: checked(site, labels, 0, classes),
     "one_hot": _one_hot,
     "cross_entropy": _cross_entropy,

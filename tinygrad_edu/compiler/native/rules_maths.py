@@ -45,7 +45,7 @@ def _on_numbers(function: Callable[..., View]) -> Callable[..., View]:
     return rule
 
 
-def _on_bits(function: Callable[..., View]) -> Callable[..., View]:
+def _on_anything(function: Callable[..., View]) -> Callable[..., View]:
     return lambda site, *operands: function(*(x.to(site.dtype) for x in operands))
 
 
@@ -61,14 +61,6 @@ def _comparing(function: Callable[..., View]) -> Callable[..., View]:
 
 def _testing(function: Callable[[View], View]) -> Callable[..., View]:
     return lambda site, x: function(x.to(x.dtype if x.dtype.kind == "f" else np.float64))
-
-
-def _add(site: Site, x: Operand, y: Operand) -> View:
-    return apply("or" if site.dtype == BOOL else "add", x.to(site.dtype), y.to(site.dtype))
-
-
-def _multiply(site: Site, x: Operand, y: Operand) -> View:
-    return apply("and" if site.dtype == BOOL else "multiply", x.to(site.dtype), y.to(site.dtype))
 
 
 _POWERS: dict[float, Callable[[View], View]] = {
@@ -95,35 +87,20 @@ def _power(site: Site, x: Operand, y: Operand) -> View:
     return _POWERS[y.example](*site.floats(x))
 
 
-def _softplus_of_minus(size: View) -> View:
-    return log1p(exp(-size))
+def softplus_tail(z: View) -> View:
+    """softplus(z) − max(z, 0)."""
+    return log1p(exp(-absolute(z)))
 
 
-def _cross_entropy_of_logits(z: View, y: View) -> View:
-    miss = (z > 0).astype(z.dtype) - y
-    return where(miss.equals(0), 0, z) * miss + _softplus_of_minus(absolute(z))
-
-
-def _cross_entropy_of_probabilities(site: Site, *operands: Operand) -> View:
-    p, y = site.floats(*operands)
-    site.refuse_if((p < 0) | (p > 1))
-    hit = log(p + (p.equals(0) & y.equals(0)).astype(p.dtype))
-    return -(y * hit + (1 - y) * log1p(-p * (~y.equals(1)).astype(p.dtype)))
-
-
-def _with_logits(site: Site, z: Operand, y: Operand) -> View:
-    return _cross_entropy_of_logits(*site.floats(z, y))
-
-
-def _reducing(name: str, on_booleans: str) -> Callable[..., View]:
+def _reducing(name: str) -> Callable[..., View]:
     def rule(site: Site, x: Operand, axis: Shape, keepdims: bool) -> View:
-        return reduce(on_booleans if site.dtype == BOOL else name, x.to(site.dtype), axis)
+        return reduce(name, x.to(site.dtype), axis)
 
     return rule
 
 
 def _sum_to(site: Site, x: Operand, shape: Shape) -> View:
-    return _reducing("add", "or")(site, x, broadcast_axes(shape, x.shape), True)
+    return _reducing("add")(site, x, broadcast_axes(shape, x.shape), True)
 
 
 def _mean(x: View, axis: Shape, keepdims: bool = True, ddof: float = 0) -> View:
@@ -173,27 +150,15 @@ def _norm(x: View, axis: Shape, p: float) -> View:
     return sqrt(reduce("add", x * x, axis))
 
 
-_PRIMITIVE = (
-    "divide",
-    "sqrt",
-    "exp",
-    "expm1",
-    "log",
-    "log1p",
-    "tanh",
-    "abs",
-    "floor",
-    "ceil",
-    "rint",
-)
 _FLOAT_FUNCTIONS: dict[str, Callable[..., View]] = {
-    **{name: partial(apply, name) for name in _PRIMITIVE},
+    **{name: partial(apply, name) for name in ("exp", "expm1", "log", "log1p", "tanh", "sqrt")},
+    **{name: partial(apply, name) for name in ("divide", "abs", "floor", "ceil", "rint")},
     "times": lambda x, y: where(x.equals(0) | y.equals(0), 0, x * y),
     "norm": _norm,
     "reciprocal": lambda x: 1 / x,
     "sign": lambda x: where(x > 0, 1, where(x < 0, -1, absolute(x))),
     "sigmoid": lambda z: 1 / (exp(-z) + 1),
-    "softplus": lambda z: maximum(z, 0) + _softplus_of_minus(absolute(z)),
+    "softplus": lambda z: maximum(z, 0) + softplus_tail(z),
     "leaky_relu": lambda z, slope: where(z > 0, z, z * slope),
     "mean": _mean,
     "var": _variance,
@@ -226,29 +191,26 @@ RULES: Rules = {
     **{name: _on_numbers(function) for name, function in _NUMBER_FUNCTIONS.items()},
     **{name: _comparing(function) for name, function in _COMPARISONS.items()},
     **{
-        f"{family}_{name}": _on_bits(partial(apply, name))
+        f"{family}_{name}": _on_anything(partial(apply, name))
         for family in ("logical", "bitwise")
         for name in ("and", "or", "xor")
     },
-    "logical_not": _on_bits(View.__invert__),
-    "invert": _on_bits(View.__invert__),
+    "logical_not": _on_anything(View.__invert__),
+    "invert": _on_anything(View.__invert__),
     "isnan": _testing(isnan),
     "isinf": _testing(isinf),
     "isfinite": _testing(lambda x: absolute(x) < math.inf),
-    "add": _add,
-    "multiply": _multiply,
+    "add": _on_anything(View.__add__),
+    "multiply": _on_anything(View.__mul__),
     "power": _power,
     "keep": lambda site, x, mask: where(mask.to(BOOL), x.to(site.dtype), 0),
     "where": lambda site, c, x, y: where(c.to(BOOL), x.to(site.dtype), y.to(site.dtype)),
-    "binary_cross_entropy": _cross_entropy_of_probabilities,
-    "binary_cross_entropy_with_logits": _with_logits,
-    "binary_cross_entropy_of_sigmoid": lambda site, p, y, z: _with_logits(site, z, y),
-    "sum": _reducing("add", "or"),
-    "prod": _reducing("multiply", "and"),
-    "max": _reducing("maximum", "or"),
-    "min": _reducing("minimum", "and"),
-    "any": _reducing("or", "or"),
-    "all": _reducing("and", "and"),
+    "sum": _reducing("add"),
+    "prod": _reducing("multiply"),
+    "max": _reducing("maximum"),
+    "min": _reducing("minimum"),
+    "any": _reducing("or"),
+    "all": _reducing("and"),
     "sum_to": _sum_to,
     "varies": _varies,
     "expect": _expect,

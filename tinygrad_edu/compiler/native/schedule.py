@@ -30,7 +30,7 @@ class Schedule:
         self.host, self.fusion = host, fusion
         self.tasks: list[Task] = []
         self.memory: dict[Value, Access] = {}
-        self.wanted: dict[Value, Access] = {}  # the output that a value can be written straight to
+        self._wanted: dict[Value, Access] = {}  # the output that a value can be written straight to
         self._refusals = (Access(Buffer(1, BOOL, refusals), i, ()) for i in range(len(refusals)))
         self._packed: dict[Any, Access] = {}
 
@@ -39,21 +39,17 @@ class Schedule:
         for view, target in outputs:
             self._want(view, target)
         for value in values:
-            if (
-                value.kind != "literal"
-                and value not in self.fusion.fused
-                and value not in self.memory
-            ):
+            if value.kind not in ("input", "literal") and value not in self.fusion.fused:
                 self.memory[value] = getattr(self, f"_{value.kind}")(value)
         for view, target in outputs:
-            if self.access(view).buffer is not target.buffer:
-                self.copy(view, target)
+            if self._access(view).buffer is not target.buffer:
+                self._copy(view, target)
         return self.tasks
 
     def _want(self, view: View, target: Access) -> None:
         """An output that only reorders the axes of a value needs no copy."""
         if view.is_whole:
-            self.wanted.setdefault(view.base, target)
+            self._wanted.setdefault(view.base, target)
             if view.base.kind == "reshape":
                 [source] = view.base.args
                 if (strides := regrouped(target.strides, view.shape, source.shape)) is not None:
@@ -63,7 +59,7 @@ class Schedule:
             strides = moving @ view.matrix[:-1]
             self._want(view.base.whole, target._replace(strides=tuple(strides.tolist())))
 
-    def access(self, view: View) -> Access:
+    def _access(self, view: View) -> Access:
         if view.base not in self.memory:  # a literal that is needed in memory
             array = np.frombuffer(view.base.how, view.dtype)
             self.memory[view.base] = Access(Buffer(1, view.dtype, array), 0, ())
@@ -78,29 +74,25 @@ class Schedule:
             if value.kind == "literal":
                 done[key] = nest.add(Line("literal", value.dtype.char, (), value.how))
             elif value in self.memory:
-                done[key] = nest.touch("load", self.access(view))
+                done[key] = nest.touch("load", self._access(view))
             else:
                 args = tuple(self._compute(nest, x.through(view), done) for x in value.args)
                 nest.computes.append(value)
                 done[key] = nest.add(Line(value.how, value.dtype.char, args))
         return done[key]
 
-    def _offset(
-        self, nest: Nest, access: Access, indices: Sequence[View], lengths: Any
-    ) -> list[int]:
-        """The line for how far `indices` move along the last axes of `access`, if any do."""
+    def _offset(self, nest: Nest, x: View, access: Access, indices: Sequence[View]) -> list[int]:
+        """The line for how far `indices` move along the last axes of `x`, if there are any."""
 
-        def number(n: int) -> int:
-            return nest.add(Line("literal", "q", (), np.int64(n).tobytes()))
+        def line(name: str, first: int, number: int) -> int:
+            literal = nest.add(Line("literal", "q", (), np.int64(number).tobytes()))
+            return nest.add(Line(name, "q", (first, literal)))
 
         total: list[int] = []
-        for index, stride, n in zip(
-            indices[::-1], access.strides[::-1], lengths[::-1], strict=False
-        ):
+        for axis, index in enumerate(indices, x.ndim - len(indices)):
             # A failed check stops the program only later, so stay inside the array.
-            safe = nest.add(Line("minimum", "q", (self._compute(nest, index, {}), number(n - 1))))
-            safe = nest.add(Line("maximum", "q", (safe, number(0))))
-            term = nest.add(Line("multiply", "q", (safe, number(stride))))
+            below_end = line("minimum", self._compute(nest, index, {}), x.shape[axis] - 1)
+            term = line("multiply", line("maximum", below_end, 0), access.strides[axis])
             total = [nest.add(Line("add", "q", (term, *total))) if total else term]
         return total
 
@@ -116,9 +108,9 @@ class Schedule:
 
     def _allocate(self, value: Value, order: Sequence[int]) -> Access:
         order = [axis for axis in order if axis < len(value.shape)]
-        return self.wanted.get(value) or dense(value.shape, value.dtype, order)
+        return self._wanted.get(value) or dense(value.shape, value.dtype, order)
 
-    def copy(self, view: View, target: Access, *computes: Value) -> Access:
+    def _copy(self, view: View, target: Access, *computes: Value) -> Access:
         nest = Nest(view.shape, computes=[*computes])
         nest.touch("store", target, self._compute(nest, view, {}))
         self._run(nest, order_of(target.strides))
@@ -153,12 +145,12 @@ class Schedule:
 
     def _product(self, value: Value) -> Access:
         shape, kept = value.args[0].shape, len(value.shape)
-        wanted = self.wanted.get(value)
+        wanted = self._wanted.get(value)
         usual = order_of(wanted.strides) if wanted else range(kept)
         inner = next((axis for axis in reversed(usual) if shape[axis] > 1), None)
         vector = value.inner
         if vector is None:
-            vector = products.vector_axis(value, [*map(self.access, value.args)], inner, self.host)
+            vector = products.vector_axis(value, [*map(self._access, value.args)], inner, self.host)
 
         order = sorted(usual, key=lambda axis: axis == vector)
         fits = vector >= kept or vector == inner
@@ -172,8 +164,8 @@ class Schedule:
 
     def _factor(self, view: View, vector: int) -> Access:
         """Where a product reads an operand: in its own memory, or in a copy that suits better."""
-        access = self.access(view)
-        if (axis := products.axis_to_pack(view, access, vector)) is None:
+        access = self._access(view)
+        if (axis := products.axis_to_pack(view, access, vector, self.host)) is None:
             return access
         steps = view.matrix[axis].tolist()
         is_an_axis = sorted(steps) == [0] * (len(steps) - 1) + [1]
@@ -186,14 +178,14 @@ class Schedule:
 
     def _pack(self, view: View, inner: int) -> Access:
         if (key := (view.key, inner)) not in self._packed:
-            layout = products.packed_layout(view, self.access(view), inner)
-            self._packed[key] = self.copy(view, layout)
+            layout = products.packed_layout(view, self._access(view), inner)
+            self._packed[key] = self._copy(view, layout)
         return self._packed[key]
 
     def _take(self, value: Value) -> Access:
         x, *indices = value.args
-        nest, source = Nest(value.shape, computes=[value]), self.access(x)
-        result = nest.touch("load", source, *self._offset(nest, source, indices, x.shape))
+        nest, source = Nest(value.shape, computes=[value]), self._access(x)
+        result = nest.touch("load", source, *self._offset(nest, x, source, indices))
         target = self._allocate(value, range(len(value.shape)))
         nest.touch("store", target, result)
         self._run(nest, order_of(target.strides))
@@ -205,7 +197,7 @@ class Schedule:
         for part in value.how:
             nest, target = Nest(part.source.shape, computes=[value]), whole.seen_by(part.target)
             args = [self._compute(nest, part.source, {})]
-            args += self._offset(nest, target, part.indices, part.target.shape)
+            args += self._offset(nest, part.target, target, part.indices)
             nest.touch("add_to" if part.adds else "store", target, *args)
             self._run(nest, order_of(target.strides[: len(nest.shape)]))
         return whole
@@ -213,33 +205,31 @@ class Schedule:
     def _overwrite(self, value: Value) -> Access:
         old, new = value.args
         if value in self.fusion.in_place:
-            whole = self.access(old)
+            whole = self._access(old)
         else:
-            whole = self.copy(old, self._allocate(value, range(old.ndim)), value)
-        self.copy(new, whole.seen_by(value.how), value)
+            whole = self._copy(old, self._allocate(value, range(old.ndim)), value)
+        self._copy(new, whole.seen_by(value.how), value)
         return whole
 
     def _reshape(self, value: Value) -> Access:
         [x] = value.args
-        source = self.access(x)
+        source = self._access(x)
         strides = regrouped(source.strides, x.shape, value.shape)
         if strides is None:
-            copied = self.copy(x, dense(x.shape, x.dtype))
+            copied = self._copy(x, dense(x.shape, x.dtype))
             return copied._replace(strides=dense(value.shape, value.dtype).strides)
         return source._replace(strides=tuple(strides.tolist()))
 
     def _call(self, value: Value) -> Access:
         operands = [self._for_numpy(x) for x in value.args]
-        alike = [
-            y.strides for x, y in zip(value.args, operands, strict=True) if x.shape == value.shape
-        ]
+        alike = [self._access(x).strides for x in value.args if x.shape == value.shape]
         target = self._allocate(value, order_of(alike[0]) if alike else range(len(value.shape)))
         self.tasks.append(Call(value, [*operands, target]))
         return target
 
     def _for_numpy(self, view: View) -> Access:
         """NumPy can make a view of an input or output only from its first element on."""
-        access = self.access(view)
+        access = self._access(view)
         if access.offset and isinstance(access.buffer.home, int):
-            return self.copy(view, dense(view.shape, view.dtype))
+            return self._copy(view, dense(view.shape, view.dtype))
         return access

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tinygrad_edu.compiler.native.host import CACHE_BYTES, LINE_BYTES, Host
+from tinygrad_edu.compiler.native.host import LINE_BYTES, Host
 from tinygrad_edu.compiler.native.kernel import NEAR, Kernel, Loop, Prefetch
 from tinygrad_edu.compiler.native.nests import WRITES, Access, Nest
 
@@ -88,13 +88,13 @@ def _product_tiles(nest: Nest, vector: int, steps: list[_Steps], host: Host) -> 
     return {axis: tile for axis, tile in zip(axes, best, strict=True) if axis >= 0}
 
 
-def _product_order(nest: Nest, vector: int) -> list[int]:
+def _product_order(nest: Nest, vector: int, host: Host) -> list[int]:
     """The inner loops go over the smaller operand, which then stays in the cache.
 
     If neither fits, they go over the one that is read an element at a time, and so less quickly.
     """
     small, large = sorted(nest.factors, key=lambda x: x.bytes_reached(nest.shape))
-    if small.bytes_reached(nest.shape) > 2 * CACHE_BYTES and small.strides[vector]:
+    if small.bytes_reached(nest.shape) > 2 * host.cache_bytes and small.strides[vector]:
         small, large = large, small
     inner, outer = _own_axes(nest, small, large), _own_axes(nest, large, small)
     return sorted(range(len(nest.shape)), key=lambda i: (i >= nest.kept, i in inner, i in outer))
@@ -118,26 +118,26 @@ def _map_tiles(nest: Nest, vector: int, lanes: int) -> dict[int, int]:
     return {}
 
 
-def is_streamed(nest: Nest, kernel: Kernel, access: int) -> bool:
+def is_streamed(nest: Nest, kernel: Kernel, access: int, host: Host) -> bool:
     """Whether it comes from beyond the cache, and is used too briefly to hide the wait."""
-    is_large = nest.accesses[access].bytes_reached(nest.shape) > 8 * CACHE_BYTES
+    is_large = nest.accesses[access].bytes_reached(nest.shape) > 8 * host.cache_bytes
     is_read = access != nest.body[-1].detail
     return bool(nest.reduced) and is_read and is_large and kernel.rereads(access) <= 8
 
 
-def _prefetches(nest: Nest, kernel: Kernel) -> Iterator[Prefetch]:
+def _prefetches(nest: Nest, kernel: Kernel, host: Host) -> Iterator[Prefetch]:
     """While tiles hop about in one run of memory, the next run is fetched from end to end."""
     for i, x in enumerate(nest.accesses):
         stride = kernel.strides[i][0] * x.buffer.dtype.itemsize
         run = stride * kernel.span(0)
         is_gapless = 0 < stride * kernel.loops[0].length <= 2 * x.bytes_reached(nest.shape)
-        if not (is_streamed(nest, kernel, i) and is_gapless and nest.kept):
+        if not (is_streamed(nest, kernel, i, host) and is_gapless and nest.kept):
             continue
         strides, share = [stride], float(run)
         for axis in range(1, len(kernel.loops)):
             share /= kernel.trips(axis)
             strides.append(math.ceil(share / kernel.span(axis)))
-        if run <= 2 * CACHE_BYTES and share <= 16 * LINE_BYTES:
+        if run <= 2 * host.cache_bytes and share <= 16 * LINE_BYTES:
             yield Prefetch(i, range(run, run + math.ceil(share), LINE_BYTES), tuple(strides))
 
 
@@ -151,7 +151,8 @@ def tiled(nest: Nest, host: Host) -> Kernel:
 
     order = list(range(len(steps)))
     if nest.is_product:
-        tiles, order = _product_tiles(nest, vector, steps, host), _product_order(nest, vector)
+        tiles = _product_tiles(nest, vector, steps, host)
+        order = _product_order(nest, vector, host)
     elif nest.reduced:
         tiles = _reduction_tiles(nest, vector, steps)
     else:
@@ -164,7 +165,7 @@ def tiled(nest: Nest, host: Host) -> Kernel:
     kernel = Kernel(loops, order.index(vector), lanes, strides, tuple(nest.body), nest.combine)
     while kernel.shared < nest.kept - nest.adds and kernel.shared_trips < 32:
         kernel = kernel._replace(shared=kernel.shared + 1)
-    return kernel._replace(prefetches=tuple(_prefetches(nest, kernel)))
+    return kernel._replace(prefetches=tuple(_prefetches(nest, kernel, host)))
 
 
 def cycles_of(nest: Nest, kernel: Kernel) -> float:

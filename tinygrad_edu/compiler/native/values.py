@@ -91,10 +91,9 @@ class View:
     def is_permutation(self) -> bool:
         """Whether it shows each element of its base once, with at most the axes reordered."""
         steps = self.matrix[:-1][np.greater(self.shape, 1)]
-        is_axes = (
-            steps.min(initial=0) == 0 and (steps.sum(1) == 1).all() and (steps.sum(0) <= 1).all()
-        )
-        return bool(is_axes) and self.size == self.base.size
+        if steps.min(initial=0) < 0 or self.size != self.base.size:
+            return False
+        return bool((steps.sum(1) == 1).all() and (steps.sum(0) <= 1).all())
 
     def through(self, outer: View) -> View:
         """This view, as seen by `outer`, a view of a value of this shape."""
@@ -263,8 +262,8 @@ def apply(name: str, *operands: Any, dtype: np.dtype[Any] | None = None) -> View
     views = [x if isinstance(x, View) else literal(x, like) for x in operands]
     shape = np.broadcast_shapes(*(x.shape for x in views))
     # Working on the axes as they were before a reshape lets this fuse with what came before it.
-    groups = next(filter(None, (_unmerged(x) for x in views if x.shape == shape)), [shape])
-    fine = sum(groups, ())
+    merged = [x for x in views if x.shape == shape and _unmerged(x)]
+    fine = merged[0].base.args[0].shape if merged else shape
     args = [x.broadcast(shape).reshape(fine) for x in views]
     return make("map", fine, like if dtype is None else dtype, args, name).reshape(shape)
 
@@ -280,7 +279,8 @@ def reduce(name: str, x: View, axes: Sequence[int]) -> View:
         return x
     if groups := _unmerged(x):
         x = x.base.args[0]
-        axes = [i for i, a in enumerate(a for a, g in enumerate(groups) for _ in g) if a in axes]
+        owners = [axis for axis, group in enumerate(groups) for _ in group]
+        axes = [fine for fine, owner in enumerate(owners) if owner in axes]
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     x = x.transpose([*kept, *axes])
     return make("reduce", x.shape[: len(kept)], x.dtype, [x], name).reshape(shape)
@@ -292,6 +292,10 @@ def product(a: View, b: View, kept: int) -> View:
     if math.prod(shape[kept:]) == 1:
         return (a * b).reshape(shape[:kept])
     return make("product", shape[:kept], a.dtype, [a.broadcast(shape), b.broadcast(shape)])
+
+
+def take(x: View, indices: Sequence[View]) -> View:
+    return make("take", indices[0].shape, x.dtype, [x, *indices]) if indices else x
 
 
 def canvas(shape: Shape, dtype: np.dtype[Any], fill: View | None = None) -> View:
