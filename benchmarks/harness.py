@@ -29,6 +29,10 @@ def measure(workload, library, seconds):
     """The median time of a step, the first step's time, and the loss after a few steps."""
     __import__(modules_of(library)[0])
     imported = _peak_megabytes()
+    start = time.perf_counter()
+    if library == "tg_jit":  # part of the price of compiling
+        __import__("tinygrad_edu.compiler")
+    loading = time.perf_counter() - start
     step = getattr(workload, library)()
     start = time.perf_counter()
     step()
@@ -45,7 +49,7 @@ def measure(workload, library, seconds):
     return {
         "seconds": statistics.median(times) / getattr(workload, "ops_per_step", 1),
         "first": first,
-        "startup": first + early - (CHECKED_STEPS + 1) * statistics.median(times),
+        "startup": loading + first + early - (CHECKED_STEPS + 1) * statistics.median(times),
         "loss": losses[-1],
         "megabytes": _peak_megabytes() - imported,
     }
