@@ -94,11 +94,7 @@ def test_the_readme_shows_what_its_code_prints_and_draws(tmp_path, monkeypatch, 
     exec(code, {})
     assert equations in re.sub(r"(?m)^ +", "", capsys.readouterr().out)
     drawn, shown = (
-        set(
-            "".join(
-                ElementTree.parse(folder / "two_layers_blocks.svg").getroot().itertext()
-            ).split()
-        )
+        ElementTree.parse(folder / "two_layers_blocks.svg").iterfind(".//{*}text")
         for folder in (tmp_path, ROOT / "docs" / "images")
     )
-    assert drawn == shown
+    assert [text.text for text in drawn] == [text.text for text in shown]
