@@ -54,6 +54,16 @@ def test_training_with_eager_steps_and_a_short_batch_between(jit):
     yield model.state_dict(), optimizer.state_dict(), [p.grad for p in model.parameters()]
 
 
+@compiles(traces=4)
+def test_one_step_serves_a_sweep_of_models(jit):
+    step = jit(lambda model, optimizer, *data: training_step(model, optimizer)(*data))
+    for _ in range(5):
+        model = nn.Linear(3, 2)
+        optimizer = tg.optim.Adam(model.parameters(), np.random.rand())
+        for _ in range(3):
+            yield step(model, optimizer, *batch())
+
+
 def test_only_the_first_call_traces_and_compiles():
     step = tg.jit(training_step(*classifier()))
     step(*batch())
@@ -125,6 +135,14 @@ def test_backward_through_a_result_says_what_to_do():
     f = tg.jit(nn.Linear(2, 1))
     with pytest.raises(RuntimeError, match=r"came out of a jitted function.*backward\(\) inside"):
         f(tg.ones(2)).sum().backward()
+
+
+@runs_plain("an argument needs a gradient")
+def test_backward_through_a_result_to_an_argument(jit):
+    f, x = jit(bowl), tg.randn(3, requires_grad=True)
+    for _ in range(3):
+        yield f(x).backward(), x.grad
+    yield tg.gradcheck(f, x).ok
 
 
 @runs_plain("recorded before the call")
@@ -218,6 +236,16 @@ def test_a_bad_index_is_an_error_and_changes_nothing(calls_before):
     assert state() == before
     step(*batch(), np.array([5]))
     assert len(log) == seen[0] == calls_before + 1
+
+
+def test_an_error_whose_text_shows_values_is_only_that_error():
+    table, count = nn.Embedding(3, 1), tg.zeros(())
+    f = tg.jit(lambda i: table(i) * count.__iadd__(1) + table(i + 1))
+    for _ in range(2):
+        with pytest.raises(IndexError, match="run from 3 to 3"):
+            f(np.array([2]))
+        f(np.array([0]))
+    assert count.item() == f.traces + 1 == 2
 
 
 @pytest.mark.parametrize("calls_before", [0, 3])

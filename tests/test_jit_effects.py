@@ -3,6 +3,7 @@
 import logging
 import math
 import random
+import threading
 import time
 import types
 from collections import defaultdict, deque, namedtuple
@@ -227,6 +228,8 @@ def test_an_integer_that_does_not_fit(jit):
         yield f(np.ones(2, np.uint8), n)
     with pytest.raises(OverflowError):
         f(np.ones(2, np.uint8), 300)
+    for n in 2, 3, 2**70, 2**70:
+        yield f(X, n)
 
 
 @compiles()
@@ -383,12 +386,52 @@ def test_a_method_that_only_arrays_have(jit):
         yield f(i), a
 
 
-@compiles(traces=3)
-def test_a_batch_is_sliced_inside(jit):
-    data, labels = np.random.randn(50, 2), np.arange(50)
-    f = jit(lambda i: data[i : i + 4].sum(axis=0) * labels[i] + data[i, :])
-    yield from map(f, range(0, 50, 2)[:24])
-    yield f(48)
+@pytest.mark.parametrize("kind", [np.array])
+@compiles(traces=4)
+def test_a_batch_is_sliced_inside(jit, kind):
+    data, labels, seen = map(kind, (np.random.randn(50, 2), np.arange(50), np.zeros(50)))
+
+    @jit
+    def f(i):
+        seen[i] += 1
+        return data[i : i + 4] * labels[i], data[-i, :], data.T[None, ..., i : i + 4]
+
+    yield from map(f, range(0, 50, 2))
+    yield seen
+    with pytest.raises(IndexError):
+        f(50)
+
+
+@compiles(traces=1)
+def test_a_computed_index(jit):
+    data = np.random.randn(9, 2)
+
+    @jit
+    def f(x):
+        i = np.random.randint(6)
+        return data[i], data[i : i + 3], data[x.argmax().item()]
+
+    yield from map(f, batches())
+
+
+@runs_plain("slice or reshape of another")
+def test_a_write_through_a_moving_slice(jit):
+    data = np.zeros(6)
+
+    @jit
+    def f(i):
+        part = data[i : i + 2]
+        part += 1
+
+    for i in range(4):
+        yield f(i), data
+
+
+def test_an_argument_that_is_a_view_cannot_be_written():
+    f, whole = tg.jit(lambda x: x.__iadd__(1)), tg.zeros((2, 3))
+    f(tg.ones(3)), f(tg.ones(3))
+    with pytest.raises(ValueError, match="slice or reshape"):
+        f(whole[0])
 
 
 # Randomness
@@ -474,6 +517,18 @@ def test_logging(jit, caplog):
     caplog.clear()
     f = jit(lambda x: logging.getLogger().error("step") or x * 2)
     yield [f(x) for x in batches(3)], len(caplog.records)
+
+
+@runs_plain("it uses the lock")
+def test_a_lock(jit):
+    lock = threading.Lock()
+
+    @jit
+    def f(x):
+        with lock:
+            return x * lock.locked()
+
+    yield from map(f, batches(3))
 
 
 @runs_plain("it calls perf_counter()")

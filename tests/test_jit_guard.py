@@ -239,7 +239,7 @@ def test_a_builtin_comes_to_be_hidden_by_a_global(jit):
 @compiles(traces=1)
 def test_what_the_function_never_names_may_change_freely(jit):
     model = nn.Linear(3, 1)
-    model.history = []
+    model.history, model.lock = [], threading.Lock()
     f = jit(lambda: model(X).detach() + sum(p.detach().sum() for p in model.parameters()))
     for i in range(4):
         model.history.append(i)
@@ -302,6 +302,20 @@ def test_hooks_are_added_and_removed(jit):
     for _ in range(3):
         model.bias.data += 1
         yield step(), seen
+
+
+@compiles()
+def test_a_hook_outlasts_freezing_and_thawing(jit):
+    w, factor = tg.ones(3, requires_grad=True), [1.0]
+    w.register_hook(lambda g: g * factor[0])
+
+    @jit
+    def step():
+        (w.requires_grad_() * X).sum().backward()
+        w.requires_grad_(False)
+
+    for factor[0] in range(5):
+        yield step(), w.grad
 
 
 @compiles()

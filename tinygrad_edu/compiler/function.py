@@ -15,7 +15,7 @@ from tinygrad_edu.compiler.errors import Refusal
 from tinygrad_edu.compiler.native.link import Executable
 from tinygrad_edu.compiler.script import Miss
 from tinygrad_edu.compiler.tracing.commit import BUSY, NOT_FINITE, STOPPED, turns
-from tinygrad_edu.compiler.tracing.guard import History
+from tinygrad_edu.compiler.tracing.history import History
 from tinygrad_edu.compiler.tracing.trace import Call, Replay, Trace
 from tinygrad_edu.graph import mode
 
@@ -106,8 +106,8 @@ class Jitted(Generic[P, R]):
                 self._put_first(entry)
                 return result
             cause = result if result is NOT_FINITE else cause
-        # The plain function says where a NaN began.
-        if cause is NOT_FINITE or call.extends_a_graph() or not self._may_trace(call, cause):
+        # The plain function says where a NaN began, and adds to a graph, as under tg.grad.
+        if cause is NOT_FINITE or call.has("live") or not self._may_trace(call, cause):
             return call.plain()
         return self._trace(call)
 
@@ -133,7 +133,7 @@ class Jitted(Generic[P, R]):
     def _trace(self, call: Call) -> Any:
         trace = Trace(call, self._history)
         if (refusal := trace.run()) is not None:
-            return self._decline(call, trace, refusal)
+            return self._decline(trace, refusal)
         self.traces += 1
         result = trace.replay(*call.given, trace.results)
         if type(result) is Miss:
@@ -158,18 +158,16 @@ class Jitted(Generic[P, R]):
             self._put_first(_Entry(trace))
         self._entries[0].compiled()
 
-    def _decline(self, call: Call, trace: Trace, refusal: Refusal) -> Any:
+    def _decline(self, trace: Trace, refusal: Refusal) -> Any:
         """Leaves this call, and those like it, to the plain function."""
-        if trace.raised:  # the function's own error, or a stand-in's? The plain function will tell
-            with trace.undone_on_error():
-                result = call.plain()
+        result = trace.plain(refusal)
         self.traces += 1
         self._cause = refusal.problem
         if refusal.remedy:
             text = f"tg.jit runs {self._name} as plain Python, because {refusal.problem}."
             warn(f"{text} {refusal.remedy}", refusal.line)
             self._refused = [*trace.guard_so_far(), *self._refused][:MAX_TRACES]
-        return result if trace.raised else call.plain()
+        return result
 
     @property
     def _name(self) -> str:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Sequence
 from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tinygrad_edu.callers import will_store_back
 from tinygrad_edu.compiler.errors import refuse
@@ -34,10 +38,11 @@ class PlainArray(Tensor, Followed):
         return as_plain(result)
 
     def __getitem__(self, where: Any) -> Tensor:
-        part: Tensor | None = observer() and observer().moving_window(self, where)
-        if part is None:
-            key, arrays = indexing.split_index(where)
-            part = self._apply(indexing.gather, (self, *arrays), {"key": key})
+        key, arrays = indexing.split_index(observer().index(self, where) if observer() else where)
+        part = self._apply(indexing.gather, (self, *arrays), {"key": key})
+        if arrays and observer() and not _has_arrays(where) and part.ndim:  # it stays a view
+            part._base = part._base or self._base or weakref.ref(self)
+            observer().note_view(part, self)
         if will_store_back(sys._getframe(1)):
             part._base = None
         return part
@@ -50,7 +55,7 @@ class PlainArray(Tensor, Followed):
 
     def __setitem__(self, where: Any, values: Array) -> None:
         self._check_write(values)
-        super().__setitem__(where, values)
+        super().__setitem__(observer().index(self, where) if observer() else where, values)
 
     def _check_write(self, values: Array) -> None:
         if observer() is not None and observer().is_read_only(self):
@@ -59,6 +64,26 @@ class PlainArray(Tensor, Followed):
             refuse("it writes a tensor with a graph into an array", "Write into a Tensor.")
 
 
+def _has_arrays(where: Any) -> bool:
+    parts = where if isinstance(where, tuple) else (where,)
+    return any(isinstance(x, Tensor | np.ndarray | Sequence) for x in parts)
+
+
 def as_plain(tensor: Tensor) -> Tensor:
     tensor.__class__, tensor._logits = PlainArray, None
     return tensor
+
+
+def overlap(written: int, *arrays: Array) -> bool:
+    """Whether any of the first `written` arrays may share memory with another of them."""
+    owners = [array if array.base is None else array.base for array in arrays]
+    if all(type(owner) is np.ndarray and owner.base is None for owner in owners):
+        ids = list(map(id, owners))
+        if len(own := set(ids[:written])) == written and own.isdisjoint(ids[written:]):
+            return False
+    any_end = written_end = 0
+    for (start, end), i in sorted((byte_bounds(array), i) for i, array in enumerate(arrays)):
+        if start < (any_end if i < written else written_end):
+            return True
+        any_end, written_end = max(any_end, end), max(written_end, end * (i < written))
+    return False

@@ -140,6 +140,8 @@ class Calls:
         try:
             sys.setprofile(self._notice)
             yield
+            if sys.getprofile() != self._notice:  # as after an error in it that was caught
+                refuse("Python's profiling hook was changed", "Profile around the call.")
         finally:
             sys.setprofile(profiler if callable(profiler) else None)
             self._skipped = None

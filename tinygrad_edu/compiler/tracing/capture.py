@@ -10,6 +10,7 @@ from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain
 from tinygrad_edu.compiler.tracing.guard import Guard
+from tinygrad_edu.compiler.tracing.indices import with_arrays
 from tinygrad_edu.compiler.tracing.numbers import Computed, Given, Number, pinned, value_of
 from tinygrad_edu.compiler.tracing.stand_ins import Log
 from tinygrad_edu.compiler.tracing.state import TensorState, role_of
@@ -144,6 +145,9 @@ class Capture(Observer):
             return tensor
         return as_plain(tensor.detach())
 
+    def index(self, tensor: Tensor, where: Any) -> Any:
+        return with_arrays(where if isinstance(where, tuple) else (where,), tensor.shape)
+
     def must_be_finite(self, arrays: Sequence[Array]) -> None:
         for array in arrays:
             if not np.isfinite(array).all():
@@ -165,13 +169,6 @@ class Capture(Observer):
         is_array = step in self._true_arrays or step in self._read_only
         return not (array.ndim or is_array or id(array) in self.guard.states)
 
-    def moving_window(self, array: Tensor, where: Any) -> Any:
-        """`X[i:i + 32]`, for an outside array and a changing `i`, as one more input."""
-        state = self.guard.states.get(id(array))
-        if state is None or array._value is not state.shown:
-            return None
-        return self.guard.window(state, where if type(where) is tuple else (where,))
-
     # Operands and settings
 
     def _operand(self, op: Op, x: Any, position: int, values: list[Array]) -> Any:
@@ -192,7 +189,8 @@ class Capture(Observer):
     def _number(self, x: Number, values: list[Array]) -> Any:
         """A Python number takes the dtype of the arrays that it meets."""
         dtype = np.result_type(*map(value_of, values))
-        if dtype.kind in "iu" and dtype != np.int64:  # NumPy checks that it fits
+        is_narrow = dtype.kind in "iu" and dtype != np.int64  # NumPy checks that it fits
+        if is_narrow or (type(x.value) is int and type(x) is Given and not abs(x) < 2**63):
             return x.pinned()
         if type(x) is Given:
             if x.name not in self._by_value:

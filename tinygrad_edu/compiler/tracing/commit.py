@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.script import Miss, Script, indented
 from tinygrad_edu.compiler.tracing import kinds
-from tinygrad_edu.compiler.tracing.arrays import PlainArray
+from tinygrad_edu.compiler.tracing.arrays import PlainArray, overlap
 from tinygrad_edu.compiler.tracing.capture import Capture
 from tinygrad_edu.compiler.tracing.numbers import Computed, Given
 from tinygrad_edu.compiler.tracing.randomness import set_state, state_of
@@ -52,6 +52,7 @@ def _give_role(tensor: Tensor, role: str, name: str | None) -> None:
     """Gives `tensor` a node like the one that it has after the plain function."""
     if role in ("constant", "leaf"):
         node = Node(tensor._value, role == "leaf")
+        node.hooks = tensor._node.hooks if tensor._node else None
     else:
         node = Node(tensor._value, True, jitted, (), None if role == "released" else ())
     node.name, node.owner, tensor._node = name, weakref.ref(tensor), node
@@ -79,15 +80,17 @@ class Commit:
         self.outputs: list[Step] = []
         self.latest: list[Array] = []  # the arrays that the last call stored in Tensors
         self._touched: list[TensorState] = []
-        self._writable: list[int] = []  # the outputs that become the user's own arrays
         self._names: dict[Step, str] = {}
         self._built: dict[int, tuple[Any, str]] = {}
         self._building: list[str] = []
         self._stores: list[str] = []
         self._stored: dict[TensorState, str] = {}  # those that get an array like their last
 
-        for state in list(self.guard.states.values()):
-            self._redo_array(state) if state.array is not None else self._redo_tensor(state)
+        states = list(self.guard.states.values())
+        self._redo_arrays([state for state in states if state.array is not None])
+        for state in states:
+            if state.array is None:
+                self._redo_tensor(state)
         for place in self.guard.variables.places:
             self._stores += place.redo(self.build)
         for name, log in self.guard.logs.items():
@@ -95,12 +98,12 @@ class Commit:
             # Emptied, so that it does no harm to run the stores twice.
             self._stores += [f"log = {name}; log += {added}; {added} = ()"]
         self._result = self.build(result)
-        self._health = None if capture.health is None else self._array(capture.health._value)
+        self.health = "" if capture.health is None else self._output(capture.used(capture.health))
         self._built.clear()
 
     def write(self, program: Program) -> None:
         """Ends the script: the last checks, the call of the program, and the commit."""
-        script, outputs = self.script, program.outputs
+        script = self.script
         sources = [self.capture.inputs[step] for step in program.inputs]
         inputs = [_argument(script, source) for source in sources]
         used = [source for source in sources if isinstance(source, TensorState)]
@@ -112,9 +115,9 @@ class Commit:
         self.guard.require_arrays({*used}, stored)
         self.guard.require_distinct(used + self._touched)
         script.attempt(GONE)
-        self._write_call(inputs, outputs)
+        self._write_call(inputs)
 
-    def _write_call(self, inputs: list[str], outputs: list[Step]) -> None:
+    def _write_call(self, inputs: list[str]) -> None:
         script = self.script
         rewind = ""
         for generator in map(script.constant, self.guard.generators.drawn_from()):
@@ -124,16 +127,15 @@ class Commit:
         def give_up(condition: str, cause: Miss) -> str:
             return f"if {condition}: {rewind}return {script.constant(cause)}"
 
-        count, uses = f"{script.constant(turns)}.count", Counter(outputs)
+        count = f"{script.constant(turns)}.count"
         script.lines.insert(0, f"turn = {count} & -2")
         script.lines += [
             f"outputs = run({', '.join(inputs)})",
             give_up("outputs is None", STOPPED),
-            f"[{', '.join(f'o{i}' for i in range(len(outputs)))}] = outputs",
-            *(f"o{i} = o{i}.copy('K')" for i in self._writable if uses[outputs[i]] > 1),
+            f"[{', '.join(f'o{i}' for i in range(len(self.outputs)))}] = outputs",
         ]
-        if self._health:
-            finite = script.call(math.isfinite, self._health)
+        if self.health:
+            finite = script.call(math.isfinite, self.health)
             script.lines.append(give_up(f"not {finite}", NOT_FINITE))
         # Ctrl-C must not leave half of the parameters updated.
         stores = indented(self._stores)
@@ -163,6 +165,8 @@ class Commit:
         value = tensor._value
         if new.startswith("o") and value.flags.c_contiguous and _layout(value) == _layout(old):
             self._stored[state] = new
+        if state.is_new_each_call:
+            self.script.require(f"{name}._viewed is None", f"{state.path} is a view")
         keeps_its_node = state.role == "leaf" or state.node is None
         if not keeps_its_node or tensor._node is not state.node or state.logits is not None:
             return f"{name}._update({new})"
@@ -170,21 +174,22 @@ class Commit:
             self.script.require(f"{name}._node is None", f"{state.path} joined a graph")
         return f"{name}._value = {new}"
 
-    def _redo_array(self, state: TensorState) -> None:
-        if state.tensor._value is state.shown:
+    def _redo_arrays(self, states: list[TensorState]) -> None:
+        written = [state for state in states if state.tensor._value is not state.shown]
+        if not written:
             return
-        if not state.array.flags.writeable:
-            raise ValueError(f"{state.path} is read-only.")
-        self.script.require(f"{state.name}.flags.writeable", f"{state.path} is read-only")
+        for state in written:
+            if not state.array.flags.writeable:
+                raise ValueError(f"{state.path} is read-only.")
+            self.script.require(f"{state.name}.flags.writeable", f"{state.path} is read-only")
+            self._stores.append(f"{state.name}[...] = {self._array(state.tensor._value)}")
         # The stand-ins for two views of one array would not see each other's writes.
-        for other in self.guard.states.values():
-            if other.array is not None and other is not state:
-                problem = f"it writes to {state.path}, which overlaps {other.path}"
-                if np.may_share_memory(state.array, other.array):
-                    refuse(problem, "Give it a .copy(), or use a Tensor.")
-                overlap = self.script.call(np.may_share_memory, state.name, other.name)
-                self.script.require(f"not {overlap}", problem)
-        self._stores.append(f"{state.name}[...] = {self._array(state.tensor._value)}")
+        ordered = list(dict.fromkeys(written + states))
+        problem = "it writes to an array that overlaps another"
+        if overlap(len(written), *[state.array for state in ordered]):
+            refuse(problem, "Give it a .copy(), or use a Tensor.")
+        names = [state.name for state in ordered]
+        self.script.require(f"not {self.script.call(overlap, str(len(written)), *names)}", problem)
 
     def _role(self, name: str, tensor: Tensor) -> str:
         role, label = f"'{role_of(tensor._node)}'", self.script.constant(tensor.name)
@@ -207,8 +212,7 @@ class Commit:
         elif self.capture.is_constant(step):
             name, copied = self.script.constant(step.value), writable
         elif writable:
-            self._writable.append(len(self.outputs))
-            return self._output(step)
+            return f"{self._output(step)}.view()"  # whose shape the user may change
         else:
             return self._names.get(step) or self._names.setdefault(step, self._output(step))
         # Taken before any store, which could change what the expression gives.

@@ -9,6 +9,7 @@ or something seen to change), an object of the same make.
 
 import functools
 import operator
+import threading
 import types
 from collections import deque
 from typing import Any
@@ -19,7 +20,8 @@ from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import as_plain, observer
-from tinygrad_edu.compiler.tracing.numbers import Given, Number, pinned, same, value_of
+from tinygrad_edu.compiler.tracing.history import History
+from tinygrad_edu.compiler.tracing.numbers import Given, Number, pinned, same
 from tinygrad_edu.compiler.tracing.randomness import Generators
 from tinygrad_edu.compiler.tracing.stand_ins import FIXTURES, Draws, Log
 from tinygrad_edu.compiler.tracing.state import Contents, TensorState, entries, role_of
@@ -33,27 +35,9 @@ _CONTAINERS = (dict, list, deque, set, bytearray)
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _FUNCTIONS = (types.FunctionType, functools.partial, *_METHODS)
 _MADE_PER_CALL = (Tensor, np.ndarray, tuple, *_FUNCTIONS, *_CONTAINERS)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _CACHED = type(functools.cache(len))
 _USUALLY_CHANGING = (".lr", "['lr']", "['step']")  # live from the start, which saves a trace
-
-
-class History:
-    """What earlier traces of a function found at each path, and so which paths change."""
-
-    def __init__(self) -> None:
-        self.earlier: dict[str, Any] = {}
-        self.latest: dict[str, Any] = {}
-        self.changing: set[str] = set()
-        self.appended_to: set[str] = set()
-
-    def begin(self) -> None:
-        self.earlier, self.latest = self.latest, {}
-
-    def changes(self, path: str, mark: Any) -> bool:
-        self.latest[path] = mark
-        if not same(self.earlier.get(path, mark), mark):
-            self.changing.add(path)
-        return path in self.changing
 
 
 class Guard:
@@ -183,6 +167,9 @@ class Guard:
         if isinstance(value, np.random.Generator | np.random.RandomState | np.random.BitGenerator):
             self.generators.watch(value, path)
             return value if isinstance(value, np.random.BitGenerator) else Draws(value)
+        if isinstance(value, functools.cached_property):
+            self._read_only(value.func, f"{name}.func", path)
+            return value
         if type(value) is _CACHED:
             return self._cached(value, name, path)
         if self._is_log(value, path):
@@ -202,6 +189,8 @@ class Guard:
             self.variables.watch_function(value, name, loose)
         elif isinstance(value, operator.attrgetter | operator.methodcaller):
             self.variables.mention([EVERYTHING])
+        elif isinstance(value, _LOCKS):
+            refuse(f"it uses the lock {path}", "Take the lock around the call.")
         elif kinds.hides_data(value) and not parts:
             refuse(
                 f"it uses {path}, and cannot follow what any {type(value).__name__} holds",
@@ -248,7 +237,7 @@ class Guard:
     def _array(self, array: Any, name: str, path: str, is_argument: bool) -> Any:
         if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
             refuse(
-                f"{path} is a {type(array).__name__} of {array.dtype}",
+                f"{path} has the type {type(array).__name__} and the dtype {array.dtype}",
                 "Convert it to a plain array of numbers.",
             )
         self._require_like(array, name, path)
@@ -262,25 +251,6 @@ class Guard:
         tensor = as_plain(wrap(shown))
         self._follow(tensor, name, self.script.let(source), path, is_argument).array = array
         return tensor
-
-    def window(self, state: TensorState, key: tuple[Any, ...]) -> Any:
-        """The part of an outside array that ints and slices pick, if any of those is live."""
-        bounds = [[x.start, x.stop, x.step] if type(x) is slice else [x] for x in key]
-        flat = [x for part in bounds for x in part]
-        simple = all(x is None or x is ... or isinstance(x, int | np.integer) for x in flat)
-        if not simple or {type(x) for x in flat if isinstance(x, Number)} != {Given}:
-            return None
-        index = [slice(*map(value_of, x)) if len(x) == 3 else value_of(x[0]) for x in bounds]
-        try:
-            part = state.array[tuple(index)]
-        except IndexError:
-            return None
-        script = self.script
-        spelt = [[x.name if type(x) is Given else script.constant(x) for x in y] for y in bounds]
-        name = script.let(f"{state.name}[{', '.join(map(':'.join, spelt))},]")
-        if not isinstance(part, np.ndarray):
-            return self._value(part, name, f"{state.path}[…]", loose=True)
-        return self._remember(part, self._array(part, name, f"{state.path}[…]", True), name)
 
     def pin_array(self, array: Any, name: str, path: str) -> None:
         """Makes the trace hold only while `array` has these very elements."""
@@ -321,13 +291,14 @@ class Guard:
         state = self._follow(tensor, name, script.let(f"{name}._value"), path, loose)
         state.is_unchecked = True
         node, cause = script.let(f"{name}._node"), f"{path} changed its requires_grad or its graph"
-        if state.role == "constant":
-            script.require(f"{node} is None or not {node}.requires_grad", cause)
+        if state.role == "constant" and not state.hooks:
+            script.require(f"{node} is None or not ({node}.requires_grad or {node}.hooks)", cause)
         elif state.role == "leaf":
             script.require(f"{node}.requires_grad and {node}.op is None", cause)
-            self._read_only(state.hooks, f"{node}.hooks", f"{path}'s hooks")
         else:
             script.require(f"{script.call(role_of, node)} == '{state.role}'", cause)
+        if state.role == "leaf" or state.hooks:
+            self._read_only(state.hooks, f"{node}.hooks", f"{path}'s hooks")
         if state.role != "leaf":
             self.history.changing.add(f"{path}'s logits")
             self._read_only(tensor._logits, f"{name}._logits", f"{path}'s logits")
@@ -351,23 +322,29 @@ class Guard:
             for x in before if isinstance(container, set) else ():
                 self._read_only(x, script.constant(x), f"an item of {path}")
             return
-        is_dict = isinstance(container, dict)
-        keys = list(container if is_dict else range(len(before)))
-        if is_dict:
-            same_keys = f"[*{name}] == {script.constant(keys)}" if keys else f"not {name}"
-            script.require(same_keys, f"{path} changed its keys")
-        else:
-            script.require(f"len({name}) == {len(keys)}", f"{path} changed length")
-        for i, key in enumerate(keys):
-            at, position = (script.constant(key), 2 * i + 1) if is_dict else (str(i), i)
-            inner = f"{path}[{key!r}]" if kinds.is_value(key) else f"{path}[key {i}]"
-            if id(key) in self.states:
-                inner = f"{path}[{self.states[id(key)].path}]"
-            elif not kinds.is_value(key):
-                self._read_only(key, at, f"a key of {path}")
-            shown = self.visit(before[position], f"{name}[{at}]", inner, loose)
+        items = self._items(container, name, path)
+        for i, (key, at, spelling) in enumerate(items):
+            position = 2 * i + 1 if isinstance(container, dict) else i
+            shown = self.visit(before[position], f"{name}[{at}]", f"{path}[{spelling}]", loose)
             if shown is not before[position]:
                 container[key] = contents.shown[position] = shown
+
+    def _items(self, container: Any, name: str, path: str) -> list[tuple[Any, str, str]]:
+        """Guards the keys. Returns each, with its expression and its text for a path."""
+        script, keys = self.script, list(container)
+        if isinstance(container, dict) and keys and all(map(kinds.is_value, keys)):
+            script.require(f"[*{name}] == {script.constant(keys)}", f"{path} changed its keys")
+            return [(key, script.constant(key), repr(key)) for key in keys]
+        script.require(f"len({name}) == {len(keys)}", f"{path} changed length")
+        if not isinstance(container, dict) or not keys:
+            return [(i, str(i), str(i)) for i in range(len(keys))]
+        listed, items = script.let(f"[*{name}]"), []
+        for i, key in enumerate(keys):
+            state = self.states.get(id(key))
+            self._read_only(key, f"{listed}[{i}]", f"{path}.keys()[{i}]")
+            at = self.names.get(id(key), f"{listed}[{i}]")
+            items.append((key, at, state.path if state else f"key {i}"))
+        return items
 
     def require_distinct(self, used: list[TensorState]) -> None:
         """Objects that were two in the trace must not be one at a later call."""

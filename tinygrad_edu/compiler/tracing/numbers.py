@@ -52,6 +52,10 @@ class Number(Followed):
     def __class__(self) -> type:  # for isinstance(x, float). C code is not fooled, and asks.
         return type(self.value)
 
+    @property
+    def _value(self) -> Any:  # as on a Tensor, for code that wants only a shape
+        return self.value
+
     def pinned(self) -> Any:
         raise NotImplementedError
 
@@ -169,7 +173,7 @@ def _in_guard(result: Any, function: Callable[..., Any], operands: Any, symbol: 
 
 
 def _spelt(x: Any, script: Script) -> str:
-    return f"({x!r})" if type(x) is float and math.isfinite(x) else script.constant(x)
+    return f"({x!r})" if type(x) in (int, float) and abs(x) < 1e18 else script.constant(x)
 
 
 def _in_python(*values: Array, function: Callable[..., Any], kinds: tuple[type, ...]) -> Array:

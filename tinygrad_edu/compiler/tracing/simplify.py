@@ -14,11 +14,14 @@ from tinygrad_edu.op import Array
 from tinygrad_edu.ops.shape import blank, copy, detach
 from tinygrad_edu.program import Step
 
+_CHECKED = ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid", "inv", "solve", "cholesky")
+
 
 @dataclass
 class Program:
     """Steps in order. Only constants and numbers keep their values; the rest keep their shapes.
 
+    checked  the last output, if it is a sum that the commit tests for NaN and inf
     labels   a name for each input
     strides  the layout of each input that is an array
     layouts  that of each output in the trace, which the next trace will have been made for
@@ -27,6 +30,7 @@ class Program:
     steps: list[Step]
     inputs: list[Step]
     outputs: list[Step]
+    checked: Step | None
     labels: dict[Step, str]
     strides: dict[Step, tuple[int, ...]]
     layouts: dict[Step, tuple[int, ...]]
@@ -46,7 +50,7 @@ def may_refuse(step: Step) -> bool:
     takes_indices = any(
         type(x) is Step and np.result_type(x.value).kind in "iu" for x in step.inputs
     )
-    is_checked = op.name in ("binary_cross_entropy", "inv", "solve", "cholesky")
+    is_checked = op.name in _CHECKED
     return (
         op in (expect, python) or op.impure or is_checked or (takes_indices and not op.elementwise)
     )
@@ -68,7 +72,7 @@ def _constant_signature(value: Array) -> Any:
     return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
 
 
-def simplify(capture: Capture, outputs: list[Step]) -> Program:
+def simplify(capture: Capture, outputs: list[Step], checked: bool) -> Program:
     """The program that gives `outputs`."""
     same_as: dict[Step, Step] = {}
     first: dict[Any, Step] = {}
@@ -97,4 +101,7 @@ def simplify(capture: Capture, outputs: list[Step]) -> Program:
     for step in steps:
         if step.op is not None or step in strides:
             step.value = blank(step.value.shape, step.value.dtype)
-    return Program(steps, inputs, [same_as[step] for step in outputs], labels, strides, layouts)
+    outputs = [same_as[step] for step in outputs]
+    return Program(
+        steps, inputs, outputs, outputs[-1] if checked else None, labels, strides, layouts
+    )

@@ -158,11 +158,12 @@ class TensorState:
 def _no_rule(*args: Any, **settings: Any) -> NoReturn:
     raise RuntimeError(
         "This tensor came out of a jitted function, which keeps no graph. Call backward() inside "
-        "that function, or write tg.jit(tg.grad(f)). If you want no gradient, use .detach()."
+        "that function, or write tg.jit(tg.grad(f)). If you want no gradient, use .detach(). To "
+        "explain or draw it, call the plain function, which is the jitted one's .__wrapped__."
     )
 
 
-jitted = Op("jit", lambda: None, joint=_no_rule, doc="Stands for the graph behind a result.")
+jitted = Op("jit", _no_rule, joint=_no_rule, doc="Stands for the graph behind a result.")
 
 
 def role_of(node: Node | None) -> str:

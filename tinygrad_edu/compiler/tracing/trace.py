@@ -9,12 +9,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from tinygrad_edu.callers import user_line
 from tinygrad_edu.compiler.errors import Refusal, refusals, refuse
 from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing.calls import Calls
 from tinygrad_edu.compiler.tracing.capture import Capture
 from tinygrad_edu.compiler.tracing.commit import GONE, Commit, turns
-from tinygrad_edu.compiler.tracing.guard import Guard, History
+from tinygrad_edu.compiler.tracing.guard import Guard
+from tinygrad_edu.compiler.tracing.history import History
 from tinygrad_edu.compiler.tracing.numbers import Number
 from tinygrad_edu.compiler.tracing.simplify import Program, simplify
 from tinygrad_edu.compiler.tracing.stand_ins import Log
@@ -44,10 +46,13 @@ class Call(NamedTuple):
     def plain(self) -> Any:
         return self.function(*self.args, **self.kwargs)
 
-    def extends_a_graph(self) -> bool:
-        """Whether a gradient will flow back through an argument, as it does under `tg.grad`."""
-        tensors = [x for x in leaves([self.args, self.kwargs]) if isinstance(x, Tensor)]
-        return self.recording and any(role_of(x._node) == "live" for x in tensors)
+    def has(self, role: str) -> bool:
+        """Whether a Tensor among the arguments plays this part in a graph."""
+        return self.recording and _has([self.args, self.kwargs], role)
+
+
+def _has(tree: Any, role: str) -> bool:
+    return any(isinstance(x, Tensor) and role_of(x._node) == role for x in leaves(tree))
 
 
 class Trace:
@@ -56,7 +61,6 @@ class Trace:
     replay   `replay(args, kwargs, recording, run)` makes a call, or returns a Miss
     program  what `run` must compute
     latest   the arrays that `replay` stored last, which it need not check again
-    raised   whether the trace ended in an exception
     """
 
     replay: Replay
@@ -64,7 +68,7 @@ class Trace:
     latest: list[Array]
 
     def __init__(self, call: Call, history: History) -> None:
-        self.call, self.script, self.raised = call, Script(), False
+        self.call, self.script = call, Script()
         self.guard = Guard(self.script, history)
         self.capture = Capture(self.guard)
 
@@ -84,7 +88,6 @@ class Trace:
         except Refusal:
             pass
         except Exception as error:
-            self.raised = not noted
             noted.append(_from_error(error))
         finally:
             refusals.reset(token)
@@ -129,6 +132,11 @@ class Trace:
                 result = shown(*positional, **named)
         finally:
             guard.variables.watch_added()
+        if _has(result, "live") and self.call.has("leaf"):
+            refuse(
+                "an argument needs a gradient, and so the result must keep its graph",
+                "Call backward() inside the function, or call the function under tg.no_grad().",
+            )
         if calls.op_raised:
             refuse("it catches an error that an op raised", "Check the input before the call.")
         guard.generators.check_unchanged()
@@ -157,7 +165,7 @@ class Trace:
 
     def _finish(self, commit: Commit) -> None:
         self._outputs = [step.value.copy("K") for step in commit.outputs]
-        self.program = simplify(self.capture, commit.outputs)
+        self.program = simplify(self.capture, commit.outputs, bool(commit.health))
         commit.write(self.program)
         self.latest = commit.latest
         self.replay = self.script.function("args, kwargs, recording, run")
@@ -170,19 +178,18 @@ class Trace:
         self.script.attempt(GONE)
         return [self.script.function("args, kwargs, recording")]
 
-    @contextmanager
-    def undone_on_error(self) -> Iterator[None]:
-        """For running the plain function, which will touch what the trace touched."""
-        states = self.guard.states.values()
-        written = [
-            (x.array, x.array.copy()) for x in states if x.was_written and x.array is not None
-        ]
+    def plain(self, refusal: Refusal) -> Any:
+        """Runs the plain function. If that fails just where the trace ended, it is undone too."""
+        states = [x for x in self.guard.states.values() if x.was_written and x.array is not None]
+        before = [state.array.copy() for state in states]
         try:
-            yield
-        except BaseException:
-            self.guard.undo()
-            for array, before in written:
-                array[...] = before
+            return self.call.plain()
+        except Exception as error:
+            if _line_of(error) == refusal.line:
+                self.guard.undo()
+                for state, values in zip(states, before, strict=True):
+                    if state.array.flags.writeable:
+                        state.array[...] = values
             raise
 
 
@@ -204,14 +211,22 @@ def _alone() -> Iterator[None]:
 
 
 def _from_error(error: Exception) -> Refusal:
+    """The error may be the function's own, which the plain function will raise again."""
     refusal = Refusal(
         f"its trace raised {type(error).__name__}: {str(error).rstrip('.')}",
         "While tg.jit traces, Tensors stand in for arrays: use only what both can do.",
     )
+    refusal.line = _line_of(error)
+    return refusal
+
+
+def _line_of(error: Exception) -> tuple[str, int]:
+    """The last line of the user's that it passed through."""
+    found = user_line()
     for frame, line in traceback.walk_tb(error.__traceback__):
         if not str(frame.f_globals.get("__name__")).startswith(("tinygrad_edu", "numpy")):
-            refusal.line = frame.f_code.co_filename, line
-    return refusal
+            found = frame.f_code.co_filename, line
+    return found
 
 
 def _is_shared_with_an_op(place: Place | Contents, calls: Calls, capture: Capture) -> bool:

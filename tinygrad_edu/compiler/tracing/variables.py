@@ -6,7 +6,7 @@ sits beside the model and that the function never looks at.
 
 import sys
 import types
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
@@ -15,7 +15,9 @@ from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.stand_ins import BUILTINS
 from tinygrad_edu.compiler.tracing.state import MISSING, Contents, Place, put_attribute, put_item
-from tinygrad_edu.nn.members import members_in
+from tinygrad_edu.nn.members import may_hold_members, members_in
+from tinygrad_edu.nn.module import Module
+from tinygrad_edu.tensor import Tensor
 
 ALWAYS = ""
 EVERYTHING = "*"
@@ -31,6 +33,32 @@ def _attribute_of(holder: Any, key: str) -> Any:
 
 def _own_keys(variables: Mapping[str, Any]) -> list[str]:
     return [key for key, x in list(variables.items()) if x is not BUILTINS.get(key, MISSING)]
+
+
+def _classes(holder: Any) -> tuple[type, ...]:
+    return (holder if isinstance(holder, type) else type(holder)).__mro__
+
+
+def _triggers(holder: Any, key: str) -> list[Any]:
+    """The mentions after which running code may read this attribute."""
+    triggers: list[Any] = [f".{key}"]
+    if key.startswith("__"):
+        return triggers
+    packages = [base.__module__.partition(".")[0] for base in _classes(holder)]
+    if "tinygrad_edu" in packages:
+        triggers.append(f"tg.{key}")
+    if "numpy" in packages:  # whose code is not read
+        triggers.append(ALWAYS)
+    if not (isinstance(holder, types.ModuleType) and kinds.is_standard(holder)):
+        triggers.append(EVERYTHING)
+    return triggers
+
+
+def _is_beside_the_model(key: str, value: Any) -> bool:
+    """Whether a Module's attribute is the user's own business, such as a log or a data set."""
+    if key.startswith("__") or key == "_buffer_is_saved" or kinds.is_value(value):
+        return False
+    return not isinstance(value, Tensor | tuple) and not members_in([(key, value)])
 
 
 class Variables:
@@ -155,58 +183,48 @@ class Variables:
 
     def watch_attributes(self, holder: Any, name: str, path: str, loose: bool) -> None:
         """Watches the attributes of an object, class or module, and those that it inherits."""
-        is_class = isinstance(holder, type)
-        classes = (holder if is_class else type(holder)).__mro__
-        is_ours = any(base.__module__.startswith("tinygrad_edu") for base in classes)
-        is_standard = isinstance(holder, types.ModuleType) and kinds.is_standard(holder)
-
-        def wait(key: str, watch: Callable[[str], None]) -> None:
-            keys = [f".{key}"]
-            if not key.startswith("__"):
-                keys += [f"tg.{key}"] * is_ours + [EVERYTHING] * (not is_standard)
-                keys += [ALWAYS] * classes[0].__module__.startswith("numpy")  # its code is not read
-            self.once_mentioned(keys, partial(watch, key))
-
-        watch = partial(self._attribute, holder, name, f"{path}.")
-        for base in (*classes, type(holder)):
+        for base in (*_classes(holder), type(holder)):
             if base is not holder and not kinds.is_fixture(base):
                 self.visit(base, self.script.constant(base), base.__name__)
-            for key in () if is_class else kinds.slots_of(base):
-                wait(key, watch)
-        if not hasattr(holder, "__dict__"):
-            return
+            for key in () if isinstance(holder, type) else kinds.slots_of(base):
+                watch = partial(self._attribute, holder, name, f"{path}.", key)
+                self.once_mentioned(_triggers(holder, key), watch)
+        if hasattr(holder, "__dict__"):
+            self._namespace(holder, name, path, loose)
 
-        variables = vars(holder)
-        source = (
-            self.script.constant(variables) if is_class else self.script.let(f"{name}.__dict__")
-        )
-        if not is_class:
+    def _namespace(self, holder: Any, name: str, path: str, loose: bool) -> None:
+        script, variables = self.script, vars(holder)
+        if isinstance(holder, type):
+            source = script.constant(variables)
+            watch = partial(self._attribute, holder, name, f"{path}.")
+        else:
+            source = script.let(f"{name}.__dict__")
             watch = partial(self._item, variables, source, f"{path}.")
         keys = _own_keys(variables)
-        same = f"[*{source}] == {self.script.constant(keys)}"
-        same = same if loose else f"len({source}) == {len(keys)}"
-        self.script.require(same, f"{path} gained or lost an attribute")
+        same = (
+            f"[*{source}] == {script.constant(keys)}" if loose else f"len({source}) == {len(keys)}"
+        )
+        script.require(same, f"{path} gained or lost an attribute")
         self._namespaces.append((holder, set(keys), watch))
-        for key in keys:
-            wait(key, watch)
-            if is_class and isinstance(method := variables[key], types.FunctionType):
-                self.once_mentioned([id(method.__code__)], partial(watch, key))  # as for __call__
-            elif is_ours and not key.startswith("__"):
-                search = partial(self._search, variables, source, path, key, watch)
-                self.once_mentioned(["tg.vars"], search)
 
-    def _search(
-        self, variables: Any, source: str, path: str, key: str, watch: Callable[[str], None]
-    ) -> None:
-        """A Module reads all its attributes to find parameters. A log among them may still grow."""
-        value = variables.get(key)
-        is_data = type(value) in (list, dict, deque) or kinds.hides_data(value)
-        if not is_data or (id(variables), key) in self._watched or members_in([(key, value)]):
-            watch(key)
-        else:
-            at = self.script.constant(key)
-            members = self.script.call(members_in, f"[({at}, {source}[{at}])]")
-            self.script.require(f"not {members}", f"{path}.{key} now holds parameters")
+        for key in keys:
+            triggers, value = _triggers(holder, key), variables[key]
+            if isinstance(holder, type) and isinstance(value, types.FunctionType):
+                triggers.append(id(value.__code__))  # it may run unnamed, as __call__ does
+            elif Module in _classes(holder) and _is_beside_the_model(key, value):
+                check = partial(self._require_no_members, source, path, key, value)
+                self.once_mentioned(["tg.vars"], check)
+            elif f"tg.{key}" in triggers:
+                triggers.append("tg.vars")
+            self.once_mentioned(triggers, partial(watch, key))
+
+    def _require_no_members(self, source: str, path: str, key: str, value: Any) -> None:
+        """A Module searches all its attributes for parameters. A log among them may still grow."""
+        at = self.script.constant(key)
+        none = f"type({source}[{at}]) is {self.script.constant(type(value))}"
+        if may_hold_members(value):
+            none = "not " + self.script.call(members_in, f"[({at}, {source}[{at}])]")
+        self.script.require(none, f"{path}.{key} was replaced")
 
     def watch_added(self) -> None:
         """Makes a place, empty before the call, of each attribute that the function has added."""
