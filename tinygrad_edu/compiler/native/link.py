@@ -5,6 +5,7 @@ import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from tinygrad_edu.compiler.native.emit import emit
 from tinygrad_edu.compiler.native.fuse import fuse, needed_by
 from tinygrad_edu.compiler.native.listing import listing
 from tinygrad_edu.compiler.native.lower import lower
-from tinygrad_edu.compiler.native.memory import Memory, Outputs
+from tinygrad_edu.compiler.native.memory import Layout, Memory, Outputs, Pool
 from tinygrad_edu.compiler.native.nests import Access, Buffer, Call, Nest, dense, order_of
 from tinygrad_edu.compiler.native.schedule import Schedule
 from tinygrad_edu.compiler.native.segments import Kernels, Launch, NumPyCall
@@ -25,7 +26,7 @@ from tinygrad_edu.compiler.tracing.simplify import Program
 class Executable:
     """A compiled program. Only one thread at a time may run it."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, pool: Pool | None = None) -> None:
         self.program, self.host = program, hosts.this_host()
         self.lowered = lowered = lower(program)
         roots = [view.base for view in lowered.outputs]
@@ -42,8 +43,10 @@ class Executable:
         self.llvm = emit(list(self._numbers), self.host.vector_bytes)
         self._code = hosts.load(self.llvm, self.host)
 
-        self._memory = Memory(self.tasks, given=len(program.inputs) + len(outputs))
-        self._outputs = Outputs([(view.shape, target) for view, target in outputs])
+        pool = WeakValueDictionary() if pool is None else pool
+        layouts = tuple(Layout(view.shape, view.dtype, x.byte_strides) for view, x in outputs)
+        self._memory = Memory(self.tasks, len(program.inputs) + len(outputs), pool)
+        self._outputs: Outputs = pool.setdefault(layouts, Outputs(layouts))
         self._segments = [segment.run for segment in self._linked()]
 
     def run(self, *inputs: Any) -> list[Any] | None:

@@ -5,7 +5,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from sys import getrefcount
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,9 @@ from numpy.typing import NDArray
 from tinygrad_edu.compiler.native.host import LINE_BYTES
 from tinygrad_edu.compiler.native.nests import Access, Buffer, Task
 from tinygrad_edu.op import Shape
+
+Pool: TypeAlias = "WeakValueDictionary[Any, Any]"
+"""Memory for programs that never run at the same time, as the traces of one function do not."""
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:
@@ -49,9 +53,10 @@ def _scratch_offsets(tasks: Sequence[Task]) -> tuple[dict[Buffer, int], int]:
 class Memory:
     """A call works on a list of arrays: its `given` inputs and outputs, and then the `fixed`."""
 
-    def __init__(self, tasks: Sequence[Task], given: int) -> None:
+    def __init__(self, tasks: Sequence[Task], given: int, pool: Pool) -> None:
         self._offsets, size = _scratch_offsets(tasks)
-        self.given, self.fixed = given, [_aligned(size)]
+        size = 1 << size.bit_length()  # pages that are never touched cost nothing
+        self.given, self.fixed = given, [pool.setdefault(size, _aligned(size))]
         self._slots: dict[int, int] = {}
 
     def locate(self, access: Access) -> tuple[int, int]:
@@ -68,12 +73,21 @@ class Memory:
         return self._slots[id(home)], offset
 
 
-def _new_array(shape: Shape, access: Access) -> NDArray[Any]:
-    """Every view of it will refer to it, and not to some base of its own."""
-    memory: Any = None
-    if (size := access.buffer.nbytes) > 4096:
-        memory = (ctypes.c_char * size).from_buffer(_aligned(size).data)
-    return np.ndarray(shape, access.buffer.dtype, memory, 0, access.byte_strides)
+class Layout(NamedTuple):
+    shape: Shape
+    dtype: np.dtype[Any]
+    strides: tuple[int, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def new_array(self) -> NDArray[Any]:
+        """Every view of it will refer to it, and not to some base of its own."""
+        memory: Any = None
+        if self.nbytes > 4096:
+            memory = (ctypes.c_char * self.nbytes).from_buffer(_aligned(self.nbytes).data)
+        return np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
 
 
 def _references(arrays: list[Any]) -> list[int]:
@@ -89,10 +103,10 @@ class Outputs:
     An array that anything else still refers to is left to its holder, and replaced.
     """
 
-    def __init__(self, layouts: Sequence[tuple[Shape, Access]]) -> None:
+    def __init__(self, layouts: Sequence[Layout]) -> None:
         self._layouts = layouts
         self._all_unshared = [_UNSHARED] * len(layouts)
-        sizes = [access.buffer.nbytes for _, access in layouts]
+        sizes = [layout.nbytes for layout in layouts]
         self._largest = sizes.index(max(sizes)) if sizes else None
         self._sets: list[list[Any]] = [[None] * len(layouts), [None] * len(layouts)]
 
@@ -103,5 +117,5 @@ class Outputs:
         if (counts := _references(arrays)) != self._all_unshared:
             for i, count in enumerate(counts):
                 if count != _UNSHARED:
-                    arrays[i] = _new_array(*self._layouts[i])
+                    arrays[i] = self._layouts[i].new_array()
         return arrays.copy()
