@@ -15,7 +15,7 @@ from tinygrad_edu.compiler.native.host import LINE_BYTES
 from tinygrad_edu.compiler.native.nests import Access, Buffer, Task
 from tinygrad_edu.op import Shape
 
-Pool: TypeAlias = "WeakValueDictionary[Any, Any]"
+Pool: TypeAlias = WeakValueDictionary[Any, Any]
 """Memory for programs that never run at the same time, as the traces of one function do not."""
 
 
