@@ -9,10 +9,12 @@ import types
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Generic, ParamSpec, TypeVar, cast
+from weakref import WeakValueDictionary
 
 from tinygrad_edu.callers import warn
 from tinygrad_edu.compiler.errors import Refusal
 from tinygrad_edu.compiler.native.link import Executable
+from tinygrad_edu.compiler.native.memory import Pool
 from tinygrad_edu.compiler.script import Miss
 from tinygrad_edu.compiler.tracing.commit import BUSY, NOT_FINITE, STOPPED, turns
 from tinygrad_edu.compiler.tracing.history import History
@@ -30,14 +32,15 @@ CALLS_PER_TRACE = 200
 class _Entry:
     """One trace. Its program is compiled when it is first needed."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, pool: Pool) -> None:
+        self._pool = pool
         self.replay, self.program, self.latest = trace.replay, trace.program, trace.latest
         self.run: Callable[..., Any] | None = None
         self._executable: Executable | None = None
 
     def compiled(self) -> Executable:
         if self._executable is None:
-            self._executable = Executable(self.program)
+            self._executable = Executable(self.program, self._pool)
             self.run = self._executable.run
         return self._executable
 
@@ -53,7 +56,7 @@ class Jitted(Generic[P, R]):
 
     __slots__ = (
         "__dict__", "__weakref__", "_calls", "_cause", "_entries", "_function", "_history",
-        "_lock", "_refused", "_reported", "_running", "traces",
+        "_lock", "_pool", "_refused", "_reported", "_running", "traces",
     )  # fmt: skip
 
     def __init__(self, function: Callable[P, R]) -> None:
@@ -65,6 +68,7 @@ class Jitted(Generic[P, R]):
         self._entries: list[_Entry] = []  # the one used last comes first
         self._refused: list[Replay] = []  # guards that pass for calls which cannot be compiled
         self._history = History()
+        self._pool: Pool = WeakValueDictionary()  # the memory that its traces share
         self._lock = threading.RLock()
         self._calls = 0
         self._cause = ""  # why the latest trace that was dropped was no use
@@ -139,7 +143,7 @@ class Jitted(Generic[P, R]):
         if type(result) is Miss:
             self._cause = f"during the call, {result}"
             return call.plain()
-        self._put_first(_Entry(trace))
+        self._put_first(_Entry(trace, self._pool))
         if self.traces == 1 and not trace.runs_custom_code:
             self._prepare_next(call)
         return result
@@ -155,7 +159,7 @@ class Jitted(Generic[P, R]):
             trace = Trace(call, self._history)
             if trace.run() is not None:
                 return
-            self._put_first(_Entry(trace))
+            self._put_first(_Entry(trace, self._pool))
         self._entries[0].compiled()
 
     def _decline(self, trace: Trace, refusal: Refusal) -> Any:

@@ -63,7 +63,7 @@ class Capture(Observer):
         """The step that gave a Tensor's array."""
         if (step := self._by_value.get(id(value))) is None:
             step = self._add(Step(value))
-            if (state := self.guard.tensors.get(id(value))) is not None:
+            if (state := self.guard.inputs.by_array.get(id(value))) is not None:
                 self.inputs[step] = state
         return step
 
@@ -234,6 +234,6 @@ class Capture(Observer):
             elif isinstance(source, TensorState):
                 if source.is_new_each_call or source.role != "constant":
                     refuse(problem, remedy)
-                self.guard.pin_array(source.value, source.source, source.path)
+                self.guard.inputs.pin_array(source.value, source.source, source.path)
             elif step.op is not None and step.op.impure:
                 refuse(problem, remedy)

@@ -112,7 +112,7 @@ class Commit:
         if stored:
             self.latest += [None] * len(stored)
             self._building.append(f"{latest}[:] = {', '.join(self._stored.values())},")
-        self.guard.require_arrays({*used}, stored)
+        self.guard.inputs.require_layouts({*used}, stored)
         self.guard.require_distinct(used + self._touched)
         script.attempt(GONE)
         self._write_call(inputs)

@@ -19,15 +19,15 @@ import numpy as np
 from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.script import Script
 from tinygrad_edu.compiler.tracing import kinds
-from tinygrad_edu.compiler.tracing.arrays import as_plain, observer
+from tinygrad_edu.compiler.tracing.arrays import observer
 from tinygrad_edu.compiler.tracing.history import History
+from tinygrad_edu.compiler.tracing.inputs import Inputs
 from tinygrad_edu.compiler.tracing.numbers import Given, Number, pinned, same
 from tinygrad_edu.compiler.tracing.randomness import Generators
 from tinygrad_edu.compiler.tracing.stand_ins import FIXTURES, Draws, Log
-from tinygrad_edu.compiler.tracing.state import Contents, TensorState, entries, role_of
+from tinygrad_edu.compiler.tracing.state import Contents, TensorState, entries
 from tinygrad_edu.compiler.tracing.variables import EVERYTHING, Variables
-from tinygrad_edu.program import distinct
-from tinygrad_edu.tensor import Tensor, wrap
+from tinygrad_edu.tensor import Tensor
 
 MAX_CHECKS = 100_000
 
@@ -46,8 +46,8 @@ class Guard:
     def __init__(self, script: Script, history: History) -> None:
         self.script, self.history = script, history
         self.variables, self.generators = Variables(script, self.visit), Generators()
-        self.tensors: dict[int, TensorState] = {}  # by the id of the array shown to the function
-        self.states: dict[int, TensorState] = {}  # the same, by the id of the Tensor
+        self.inputs = Inputs(script)
+        self.states = self.inputs.states
         self.logs: dict[str, Log] = {}
         self.names: dict[int, str] = {}  # the variable for each object, and for its stand-in
         self._shown: dict[int, tuple[Any, Any]] = {}
@@ -155,7 +155,7 @@ class Guard:
 
     def _inside(self, value: Any, name: str, path: str, loose: bool) -> Any:
         if isinstance(value, np.ndarray):
-            return self._array(value, name, path, loose)
+            return self.inputs.array(value, name, path, loose)
         if isinstance(value, _METHODS):
             return self._method(value, name, path)
         if isinstance(value, functools.partial):
@@ -234,71 +234,10 @@ class Guard:
         end = len(value), id(value[-1]) if value else None
         return self.history.changes(f"{path}[-1:]", end) and path in self.history.appended_to
 
-    def _array(self, array: Any, name: str, path: str, is_argument: bool) -> Any:
-        if type(array) not in (np.ndarray, np.memmap) or array.dtype.hasobject:
-            refuse(
-                f"{path} has the type {type(array).__name__} and the dtype {array.dtype}",
-                "Convert it to a plain array of numbers.",
-            )
-        self._require_like(array, name, path)
-        if array.dtype.kind not in "fiub":
-            self.pin_array(array, name, path)
-            return array
-        shown = np.asarray(array, array.dtype.newbyteorder("="))
-        source = name
-        if type(array) is not np.ndarray or not array.dtype.isnative:
-            source = self.script.call(np.asarray, name, self.script.constant(shown.dtype))
-        tensor = as_plain(wrap(shown))
-        self._follow(tensor, name, self.script.let(source), path, is_argument).array = array
-        return tensor
-
-    def pin_array(self, array: Any, name: str, path: str) -> None:
-        """Makes the trace hold only while `array` has these very elements."""
-        known = self.script.constant(array.tobytes())
-        self.script.require(f"{name}.tobytes() == {known}", f"{path}, which Python reads, changed")
-
-    def _require_like(self, array: Any, name: str, path: str) -> None:
-        self.script.require(self._like(array, name), f"{path} changed shape or dtype")
-
-    def _like(self, array: Any, name: str) -> str:
-        shape, dtype = map(self.script.constant, (array.shape, array.dtype))
-        return f"{name}.shape == {shape} and ({name}.dtype is {dtype} or {name}.dtype == {dtype})"
-
-    def require_arrays(self, inputs: set[TensorState], stored: dict[TensorState, str]) -> None:
-        """Checks each Tensor's shape and dtype, and the layout of the program's `inputs`.
-
-        There is no need for an array that the last call `stored`, as those never change.
-        """
-        for state in self.states.values():
-            checks = [self._like(state.value, state.source)] * state.is_unchecked
-            if state in inputs and state.value.ndim:
-                strides = self.script.constant(state.value.strides)
-                checks.append(f"{state.source}.strides == {strides}")
-            if checks:
-                known = f"{state.source} is {stored[state]} or " if state in stored else ""
-                cause = f"{state.path} changed its shape, dtype or layout in memory"
-                self.script.require(known + " and ".join(checks), cause)
-
-    def _follow(self, tensor: Tensor, name: str, source: str, path: str, new: bool) -> TensorState:
-        # Tensors may share an array now and not later, so each is shown one of its own.
-        state = TensorState(path, tensor, name, source, distinct(tensor._value), new)
-        self.tensors[id(state.shown)] = self.states[id(tensor)] = state
-        tensor._value = state.shown
-        return state
-
     def _tensor(self, tensor: Tensor, name: str, path: str, loose: bool) -> None:
-        script = self.script
-        state = self._follow(tensor, name, script.let(f"{name}._value"), path, loose)
-        state.is_unchecked = True
-        node, cause = script.let(f"{name}._node"), f"{path} changed its requires_grad or its graph"
-        if state.role == "constant" and not state.hooks:
-            script.require(f"{node} is None or not ({node}.requires_grad or {node}.hooks)", cause)
-        elif state.role == "leaf":
-            script.require(f"{node}.requires_grad and {node}.op is None", cause)
-        else:
-            script.require(f"{script.call(role_of, node)} == '{state.role}'", cause)
+        script, state = self.script, self.inputs.tensor(tensor, name, path, loose)
         if state.role == "leaf" or state.hooks:
-            self._read_only(state.hooks, f"{node}.hooks", f"{path}'s hooks")
+            self._read_only(state.hooks, f"{name}._node.hooks", f"{path}'s hooks")
         if state.role != "leaf":
             self.history.changing.add(f"{path}'s logits")
             self._read_only(tensor._logits, f"{name}._logits", f"{path}'s logits")
@@ -311,7 +250,9 @@ class Guard:
         else:
             at = script.let(f"{name}._grad")
             script.require(f"{at} is not None", f"{path}.grad changed")
-            self._follow(self._remember(grad, grad, at), at, f"{at}._value", f"{path}.grad", True)
+            self.inputs.follow(
+                self._remember(grad, grad, at), at, f"{at}._value", f"{path}.grad", True
+            )
 
     def _container(self, container: Any, name: str, path: str, loose: bool) -> None:
         script, before = self.script, entries(container)
@@ -359,5 +300,5 @@ class Guard:
 
     def undo(self) -> None:
         """Takes the stand-ins away, and with them all that the function changed."""
-        for state in (*reversed(self.variables.places), *self.tensors.values(), self.generators):
+        for state in (*reversed(self.variables.places), *self.states.values(), self.generators):
             state.undo()
