@@ -354,6 +354,16 @@ def test_arrays_are_updated_in_place(jit):
         yield f(a), a, held, counts
 
 
+@compiles(traces=1)
+def test_a_returned_view_shares_memory(jit):
+    f = jit(lambda a: (a[::-1].reshape(1, -1).T, doubled := a * 2, doubled[1:]))
+    for x in batches(3):
+        a = np.array(x)
+        column, doubled, tail = f(a)
+        column[0] = tail[0] = 7
+        yield a, doubled
+
+
 @runs_plain("uses a view")
 def test_a_view_sees_a_later_write(jit):
     @jit
@@ -394,7 +404,7 @@ def test_a_batch_is_sliced_inside(jit, kind):
     @jit
     def f(i):
         seen[i] += 1
-        return data[i : i + 4] * labels[i], data[-i, :], data.T[None, ..., i : i + 4]
+        return data[i : i + 4] * labels[i], data[-i, :] + data.T[None, ..., i : i + 4].mT
 
     yield from map(f, range(0, 50, 2))
     yield seen
@@ -409,7 +419,7 @@ def test_a_computed_index(jit):
     @jit
     def f(x):
         i = np.random.randint(6)
-        return data[i], data[i : i + 3], data[x.argmax().item()]
+        return data[i] + data[i : i + 3] * data[x.argmax().item()]
 
     yield from map(f, batches())
 

@@ -26,6 +26,7 @@ from tinygrad_edu.compiler.tracing.state import (
 )
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
+from tinygrad_edu.ops.indexing import gather
 from tinygrad_edu.program import Step
 from tinygrad_edu.tensor import Tensor, wrap
 
@@ -245,12 +246,26 @@ class Commit:
         return self._collection(x)
 
     def _plain_array(self, x: Tensor) -> str:
-        self.capture.used(x)
+        if (step := self.capture.used(x)) in self.capture.views:
+            return self._let(x, self._view(step, self.capture.views[step][0]))
         if self.capture.is_read_only(x):
             return self._let(x, f"{self.script.call(wrap, self._array(x._value))}.numpy()")
         if self.capture.is_scalar(x):
             return self._let(x, f"{self._array(x._value)}[()]")
         return self._let(x, self._array(x._value, writable=True))
+
+    def _view(self, step: Step, viewed: Tensor) -> str:
+        """A view of an array is taken afresh, so that it shares memory as in the plain function."""
+        if step.value is viewed._value:
+            return self.build(viewed)
+        if step.op is None or len(step.inputs) > 1:  # a constant, or indexed by a live number
+            if id(viewed) in self.guard.states:
+                refuse("it returns or keeps a moving slice of an array", "Take a .copy().")
+            return self._array(step.value, writable=True)
+        script, source = self.script, self._view(step.inputs[0], viewed)
+        if step.op is gather:
+            return f"{source}[{script.constant(step.settings['key'])}]"
+        return script.call(step.op.forward, source, f"**{script.constant(step.settings)}")
 
     def _tensor(self, tensor: Tensor) -> str:
         self.capture.used(tensor)
