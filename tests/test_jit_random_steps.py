@@ -27,6 +27,7 @@ STATEMENTS = """
     t.data = u
     t, u = u, t
     u = t
+    u = w.data
     u = tg.randn(3)
     u *= r
     u = u.astype(np.float32)

@@ -271,7 +271,12 @@ class Commit:
         self.capture.used(tensor)
         if hasattr(tensor, "__dict__"):
             refuse(f"it creates a {type(tensor).__name__}", "Do that before the call.")
-        name = self._let(tensor, self.script.call(wrap, self._array(tensor._value)))
+        array = self._array(tensor._value)
+        if tensor._original is tensor:
+            name = self._let(tensor, self.script.call(wrap, array))
+        else:  # a `.data`, whose writes must still reach its owner
+            name = self._let(tensor, f"{self.build(tensor._original)}.data")
+            self._building.append(f"{name}._value = {array}")
         if tensor.requires_grad or tensor.name is not None:
             self._building.append(self._role(name, tensor))
         for slot in "_grad", "_logits":
