@@ -1,8 +1,10 @@
 """A compiled program at run time: its checks, its calls to NumPy, its memory and its threads."""
 
+import gc
 import multiprocessing
 import subprocess
 import sys
+import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import course_models
@@ -34,7 +36,6 @@ INDEXING = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:tg.jit runs")
 @pytest.mark.parametrize("name", INDEXING)
 def test_an_index_out_of_range_is_an_error(name):
     f, good = INDEXING[name], np.array([4, 0, 4])
@@ -59,7 +60,7 @@ def test_repeated_indices_add_up(index):
     assert_compiles(with_gradients(lambda x: x[index]), table)
 
 
-@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "i8", "u8", "f2", ">f8", ">i4"])
+@pytest.mark.parametrize("dtype", ["?", "i1", "u1", "i4", "i8", "u8", "f2"])
 def test_other_dtypes(dtype):
     def f(x, y):
         sums = x.sum(0), x.max(1), x.min(), x.mean(), x.argmax(1), (x > y).any(0), x.prod(0)
@@ -73,7 +74,8 @@ def test_arrays_that_kernels_cannot_read_directly():
     records = np.zeros(9, [("flag", "u1"), ("x", "f8")])
     records["x"] = np.arange(9)
     assert_compiles(lambda x, e: (x * 2, e + 1, e.sum(0), e.T @ e), records["x"], np.ones((0, 3)))
-    assert_compiles(lambda x: (x.sum(), x * x), np.broadcast_to(table[0], (7, 40)))
+    for x in np.broadcast_to(table[0], (7, 40)), table.astype(">f8"), np.arange(9, dtype=">i4"):
+        assert_compiles(lambda x: (x.sum(), x * x), x)
 
 
 @pytest.mark.parametrize("name", ["cbrt", "exp"])  # a name of ours must not bring our lowering
@@ -131,6 +133,27 @@ def test_usual_models_train_with_no_call_to_numpy(workload):
     for _ in range(4):
         assert_alike(jitted(), plain())
     assert "NumPy" not in jitted.program
+
+
+def test_many_batch_sizes_share_their_memory():
+    model = tg.nn.Linear(300, 300)
+    optimizer = tg.optim.Adam(model.parameters())
+
+    @tg.jit
+    def step(x):
+        optimizer.zero_grad()
+        model(x).sum().backward()
+        optimizer.step()
+
+    held = []
+    tracemalloc.start()
+    for batch in range(2, 5):
+        for _ in range(3):
+            step(np.ones((batch, 300)))
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[-1] - held[0] < 4 * model.weight.numpy().nbytes  # one trace's outputs are 8 times
 
 
 def test_a_loop_s_rounds_share_their_code():

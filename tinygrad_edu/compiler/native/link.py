@@ -5,7 +5,6 @@ import itertools
 import struct
 from collections.abc import Iterator
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from tinygrad_edu.compiler.tracing.simplify import Program
 class Executable:
     """A compiled program. Only one thread at a time may run it."""
 
-    def __init__(self, program: Program, pool: Pool | None = None) -> None:
+    def __init__(self, program: Program, pool: Pool) -> None:
         self.program, self.host = program, hosts.this_host()
         self.lowered = lowered = lower(program)
         roots = [view.base for view in lowered.outputs]
@@ -43,7 +42,6 @@ class Executable:
         self.llvm = emit(list(self._numbers), self.host.vector_bytes)
         self._code = hosts.load(self.llvm, self.host)
 
-        pool = WeakValueDictionary() if pool is None else pool
         layouts = tuple(Layout(view.shape, view.dtype, x.byte_strides) for view, x in outputs)
         self._memory = Memory(self.tasks, len(program.inputs) + len(outputs), pool)
         self._outputs: Outputs = pool.setdefault(layouts, Outputs(layouts))
