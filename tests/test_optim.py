@@ -1,5 +1,7 @@
 import copy
 import pickle
+import signal
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -415,3 +417,21 @@ def test_clipping_rescues_a_gradient_whose_square_overflows():
         optim.clip_grad_norm_(w, -1)
     with pytest.raises(ValueError, match="read only once"):
         optim.clip_grad_norm_(iter([]), 1.0)
+
+
+@pytest.mark.parametrize("kind", [optim.SGD, optim.Adam])
+def test_ctrl_c_waits_for_the_end_of_the_step(kind):
+    class Interrupted(kind):
+        def _change(self, *arguments):
+            signal.raise_signal(signal.SIGINT)
+            return super()._change(*arguments)
+
+    ours, theirs, handler = parameters(), parameters(), signal.getsignal(signal.SIGINT)
+    optimizer = Interrupted(ours)
+    for step in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train(optimizer, ours, [step])
+    with ThreadPoolExecutor() as pool:  # where no handler can be set
+        pool.submit(train, kind(theirs), theirs, range(2)).result()
+    assert_equal(ours, theirs)
+    assert signal.getsignal(signal.SIGINT) is handler

@@ -16,6 +16,7 @@ from tinygrad_edu.graph import Mode, Scope, mode
 from tinygrad_edu.mistakes import real_array
 from tinygrad_edu.nn.members import Member, Named, dotted, each_once, may_hold_members, members_in
 from tinygrad_edu.op import Array
+from tinygrad_edu.optim.interrupts import uninterrupted
 from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor, wrap
 
 # The modules that a walk is inside of. A child may hold its parent, and must not lead back to it.
@@ -299,8 +300,9 @@ class Module(Member):
             heading = f"This state does not fit {type(self).__name__}, so nothing was loaded:"
             raise RuntimeError("\n  ".join([heading, *problems]))
         converted = {key: value.astype(own[key].dtype) for key, value in values.items()}
-        for key, value in converted.items():
-            own[key].data = wrap(value)
+        with uninterrupted():
+            for key, value in converted.items():
+                own[key].data = wrap(value)
         return keys
 
     # Printing

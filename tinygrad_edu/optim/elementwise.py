@@ -14,6 +14,7 @@ from tinygrad_edu.graph import mode
 from tinygrad_edu.modes import enable_grad
 from tinygrad_edu.op import Array
 from tinygrad_edu.optim.bundles import BLOCK, Bundle, State, bundled, working_dtype
+from tinygrad_edu.optim.interrupts import uninterrupted
 from tinygrad_edu.optim.optimizer import Group, Optimizer
 from tinygrad_edu.tensor import Tensor, wrap
 
@@ -60,21 +61,25 @@ class ElementwiseOptimizer(Optimizer):
                 "step() changed nothing, as no parameter has a gradient. The order is zero_grad(), "
                 "backward(), step(). If the model was built again, build the optimizer again too."
             )
-        for index, params in enumerate(ready):
-            group = self.param_groups[index]
-            names = self._averages(group)
-            if isinstance(group["lr"], _SCALARS):  # a float is quicker, and keeps float32 as it is
-                group = group | {"lr": group["lr"].item()}
-            if watched():
-                self._prepare(params, names)
-                for p in params:
-                    self._step_on_tensors(p, names, group)
-            elif names:
-                for bundle in self._bundles_of(index, params, names):
-                    bundle.step(self._change, group)
-            else:
-                self._step_without_state(params, group)
+        with uninterrupted():
+            for index, params in enumerate(ready):
+                self._step_group(index, params)
         return loss
+
+    def _step_group(self, index: int, params: list[Tensor]) -> None:
+        group = self.param_groups[index]
+        names = self._averages(group)
+        if isinstance(group["lr"], _SCALARS):  # a float is quicker, and keeps float32 as it is
+            group = group | {"lr": group["lr"].item()}
+        if watched():
+            self._prepare(params, names)
+            for p in params:
+                self._step_on_tensors(p, names, group)
+        elif names:
+            for bundle in self._bundles_of(index, params, names):
+                bundle.step(self._change, group)
+        else:
+            self._step_without_state(params, group)
 
     def _bundles_of(self, index: int, params: list[Tensor], names: list[str]) -> list[Bundle]:
         kept, key = _bundles.setdefault(self, {}), (*map(id, params), *names)

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tinygrad_edu.creation import zeros_like
+from tinygrad_edu.optim.interrupts import uninterrupted
 from tinygrad_edu.optim.parameters import distinct_tensors, listed
 from tinygrad_edu.tensor import Tensor
 from tinygrad_edu.trees import map_leaves
@@ -110,10 +111,11 @@ class Optimizer:
             for i, p in zip(saved["params"], group["params"], strict=True):
                 states[p] = self._fitted(_copied(state_dict["state"].get(i, {})), p, loaded, i)
 
-        for group, loaded in zip(self.param_groups, groups, strict=True):
-            group.update(loaded)
-        for p, state in states.items():
-            _take_up(self.state[p], state)
+        with uninterrupted():
+            for group, loaded in zip(self.param_groups, groups, strict=True):
+                group.update(loaded)
+            for p, state in states.items():
+                _take_up(self.state[p], state)
 
     def _fitted(self, saved: dict[str, Any], p: Tensor, group: Group, index: int) -> dict[str, Any]:
         """The state that `p` should have, given what was saved for it."""
