@@ -308,3 +308,41 @@ def test_formulas_for_pictures_are_between_neighbours():
     v = u + b
     chain = Formulas(np.tanh(v))
     assert [chain.backward(t._node) for t in (u, w)] == ["du = dv", "dw = du x"]
+
+
+@pytest.mark.parametrize(
+    ("function", "formula"),
+    [
+        (lambda A: A / A.sum(1, keepdims=True), "A / sum(A, axis=1)"),
+        (lambda A: A / A.sum(1), "A / sum(A, axis=1, keepdims=False)"),
+        (lambda A: A / np.exp(A.max(1)), "A / exp(max(A, axis=1, keepdims=False))"),
+        (lambda A: A - A.mean(0), "A − mean(A, axis=0)"),
+        (lambda A: A.sum(0, keepdims=True).max(1), "max(sum(A, axis=0, keepdims=True), axis=1)"),
+        (lambda A: A.sum(0, keepdims=True)[0], "sum(A, axis=0, keepdims=True)[0]"),
+    ],
+)
+def test_keepdims_is_said_where_the_formula_would_be_misread(function, formula):
+    A = tg.Tensor(np.arange(9.0).reshape(3, 3), requires_grad=True)
+    B = function(A)
+    assert Formulas(B.sum()).between([B._node]).forward(B._node) == f"B = {formula}"
+
+
+def test_only_a_variance_is_called_var():
+    x = weights(6, 5, 4)
+    cost = nn.BatchNorm1d(4)(nn.LayerNorm(4)(x).mean(axis=1)).max()
+    text = str(tg.explain(cost))
+    assert len(re.findall(r"^var\d = mean\(Xc\d², ", text, re.M)) == text.count("\nvar") == 2
+    assert len(re.findall(r"^Xc\d = \w+ − mu\d ", text, re.M)) == text.count("\nXc") == 2
+
+
+def test_ones_are_not_one_minus_some_zeros_that_lie_about():
+    w, unrelated = weights(3), np.zeros(3)
+    assert "unrelated" not in str(tg.explain(np.tanh(w * np.ones(3)).sum()))
+    assert not unrelated.any()
+
+
+def test_slices_that_fill_an_axis_have_their_gradients_joined():
+    Z = weights(2, 6)
+    a, b, c = np.sin(Z[:, :2]), np.exp(Z[:, 2:4]), np.exp(Z[:, 4:])
+    assert "dZ = concatenate(cos(Z[:, :2]), b, c, axis=1)" in str(tg.explain((a + b + c).sum()))
+    assert "concatenate" not in str(tg.explain((a + c).sum()))

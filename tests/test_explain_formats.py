@@ -62,13 +62,14 @@ def test_latex_is_in_the_courses_notation():
 def test_latex_compiles(tmp_path):
     pages = [oddly_named()[0], deep(tg.explain, sizes=(*[2] * 20, 1))]
     pages += [model(tg.explain) for model in MODELS]
+    pages.append(tg.explain(tg.nn.TransformerEncoderLayer(8, 2, 16)(tg.randn(5, 3, 8)).mean()))
     body = "\n".join(page.latex() for page in pages)
     document = rf"\documentclass{{article}}\usepackage{{amsmath}}\begin{{document}}{body}"
     (tmp_path / "handout.tex").write_text(document + r"\end{document}", "utf-8")
     command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "handout.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
     assert done.returncode == 0, done.stdout[-2000:]
-    assert r"Overfull \vbox" not in done.stdout
+    assert "Overfull" not in done.stdout
 
 
 def test_the_notebook_runs_and_shows_its_results():

@@ -76,7 +76,7 @@ class BackwardTranslator(Translator):
             return self.term(inputs[0])
         if kind == "scatter_add":
             parts = parts_of([self.operand(x) for x in inputs], step.settings["keys"])
-            return identities.factored_sum([identities.scattered(*x, shape) for x in parts])
+            return identities.assembled([identities.scattered(*x, shape) for x in parts], shape)
         if kind == "sum_to":
             x = self.operand(inputs[0])
             leading = range(len(x.shape) - len(shape))

@@ -44,7 +44,7 @@ def _packed(items: Iterable[T], length: Callable[[T], int], width: int) -> list[
 def _typeset(note: Note, tex: latex.Latex) -> Iterable[str]:
     """A note as rows that fit the page."""
     words: Note = [w for x in note for w in (re.split("(?<= )", x) if isinstance(x, str) else [x])]
-    for row in _packed(words, lambda x: len(x if isinstance(x, str) else x.value), 56):
+    for row in _packed(words, lambda x: len(x if isinstance(x, str) else x.value), tex.width):
         yield tex.sentence(row).replace(" }\\text{", " ")
 
 
@@ -101,14 +101,15 @@ class Explanation:
 
     def latex(self) -> LatexCode:
         """An `align*` environment, which needs only amsmath."""
-        tex, rows = latex.Latex(), []
+        longest = max(len(line.name.value) for line in self._forward + self._backward)
+        tex, rows = latex.Latex(max(longest, len("Parameters"))), []
+        room = tex.width * 2 // 3
         for title, names in self._inputs.items():
-            for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)), 38)):
+            for i, row in enumerate(_packed(names, lambda x: len(x.value + self._remark(x)), room)):
                 entries = r",\quad ".join(tex(x) + latex.escaped(self._remark(x)) for x in row)
                 rows.append(rf"\textbf{{{'' if i else title}}} &\quad {entries}")
         rows.append(r"\textbf{Forward} &")
-        for line in self._forward:
-            rows.append(tex.line(*line) + rf" \qquad {line.name.shape}" * bool(line.name.shape))
+        rows += [tex.line(*line, str(line.name.shape or "")) for line in self._forward]
         rows.append(r"\textbf{Backward} &")
         rows += [rf"&\quad {row}" for note in self._notes for row in _typeset(note, tex)]
         rows += [tex.line(*line) for line in self._backward]

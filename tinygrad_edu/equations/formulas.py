@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from functools import cached_property
 from typing import Self
 
-from tinygrad_edu.equations import terms
 from tinygrad_edu.equations.condensing import Condenser
 from tinygrad_edu.equations.derivation import Derivation, Subject
 from tinygrad_edu.equations.recording import kind_of
 from tinygrad_edu.equations.terms import Term
-from tinygrad_edu.equations.text import Text
+from tinygrad_edu.equations.text import Text, as_read
 from tinygrad_edu.graph import Node, Scope
 from tinygrad_edu.program import Step
 from tinygrad_edu.tensor import Tensor
@@ -67,7 +66,7 @@ class Formulas:
         step = self._step(node)
         if step in self._subject.names.of:
             return self._subject.names.of[step]
-        return _text(terms.full(self._derivation.translator.real(step), node.shape))
+        return _text(as_read(self._derivation.translator.real(step), node.shape))
 
     def is_named(self, node: Node) -> bool:
         """Whether the name is the user's own."""
@@ -116,7 +115,7 @@ class Formulas:
         if self._subject.outline.is_output(step) and any(map(derivation.is_backward, term.names())):
             short = Condenser(derivation, [name]).terms[name]
             if short.size < term.size and not any(map(derivation.is_backward, short.names())):
-                line += f" = {_text(terms.full(short, name.shape))}"
+                line += f" = {_text(as_read(short, name.shape))}"
         pending, parts = term.names(), dict[Term, str]()
         for x in pending:
             if x in derivation.translator.parts and x not in parts and len(parts) < _MOST_PARTS:

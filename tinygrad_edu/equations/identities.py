@@ -159,6 +159,24 @@ def scattered(values: Term, key: Key, arrays: Sequence[Term], shape: Shape) -> T
     return linear(Term("scatter", [values, *arrays], shape, None, {"key": key}), [0])
 
 
+def assembled(parts: Sequence[Term], shape: Shape) -> Term:
+    """A sum of scatters. Those that fill an axis, slice by slice, are a concatenation."""
+    for axis, length in enumerate(shape if len(parts) > 1 else ()):
+        blocks: dict[tuple[int, ...], Term] = {}
+        for scalar, rest in map(split_scalar, parts):
+            *before, last = rest.settings["key"] if rest.kind == "scatter" else [None]
+            if before == [slice(None)] * axis and type(last) is slice and last.step in (None, 1):
+                blocks[last.indices(length)[:2]] = multiply(scalar, rest.args[0])
+        places = sorted(blocks)
+        edges = [0, *(edge for place in places for edge in place), length]
+        if len(places) == len(parts) and edges[::2] == edges[1::2]:
+            whole = Term(
+                "concatenate", map(blocks.__getitem__, places), shape, None, {"axis": axis}
+            )
+            return linear(whole, range(len(parts)))
+    return factored_sum(parts)
+
+
 def oriented(term: Term) -> Term:
     """2 (Z − Y) in place of −2 (Y − Z)."""
     scale, factors = factors_of(term)

@@ -2,14 +2,16 @@
 
 import re
 import unicodedata
+from collections.abc import Iterator
 from itertools import groupby
 
-from tinygrad_edu.equations import terms
 from tinygrad_edu.equations.printing import Level, Piece
 from tinygrad_edu.equations.terms import Term
-from tinygrad_edu.equations.text import Text, visible
+from tinygrad_edu.equations.text import Text, as_read, visible
 
-_WIDTH = 56  # characters that fill a line
+_PAGE = 62  # characters that fill a line of an article
+_LONGEST_ROW = 1000  # characters of code
+_BREAKS = {" + ": 0, " - ": 0, " / ": 1, r" \odot ": 1, r"\:": 2, ", ": 2}
 
 _GREEK = {
     letter: unicodedata.name(letter).split()[-1].replace("LAMDA", "LAMBDA")
@@ -54,27 +56,46 @@ def stand_ins(body: str) -> str:
 
 
 def _width(code: str) -> int:
-    return len(re.sub(r"\\[a-z]+|[\\{}^_\[\]]", "", code))
+    """Roughly, in characters. A fraction counts as both of its parts."""
+    return len(re.sub(r"\\[A-Za-z]+|[\\{}^_\[\]]", "", code))
+
+
+def _breaks(code: str) -> Iterator[tuple[int, int]]:
+    """Each place outside braces where a row could end, after how much that is to be avoided."""
+    braces = brackets = 0
+    for token in re.finditer(r" [-+] | \\odot | / |\\.|, |.", code):
+        braces += (token[0] == "{") - (token[0] == "}")
+        brackets += (token[0] in "([") - (token[0] in ")]")
+        if token[0] in _BREAKS and not braces:
+            yield 3 * brackets + _BREAKS[token[0]], token.start() + (token[0] == ", ")
+
+
+def _rows(code: str, width: int) -> Iterator[str]:
+    start, breaks = 0, list(_breaks(code))
+    while _width(code[start : start + _LONGEST_ROW]) > width:
+        near = [x for x in breaks if start < x[1] < start + _LONGEST_ROW]
+        late = [x for x in near if _width(code[start : x[1]]) >= width // 3]
+        fitting = [x for x in late if _width(code[start : x[1]]) <= width] or late[:1]
+        if not fitting:
+            break
+        end = min(reversed(fitting), key=lambda x: x[0])[1]
+        yield code[start:end]
+        start = end
+    yield code[start:]
 
 
 class Latex(Text):
-    """The same layout as Text, in LaTeX's symbols."""
+    """The same layout as Text, in LaTeX's symbols. `longest` is the longest name on the left."""
 
     minus, dots, gap = "-", r"\dots", r"\:"
 
-    def line(self, name: Term, term: Term) -> str:
-        """A row of an `align`, or several if it is a long sum."""
-        term = terms.full(term, name.shape)
-        scalar, rest = terms.split(term, lambda factor: not factor.size)
-        if rest.kind != "+" or _width(self(term)) <= _WIDTH:
-            return f"{self(name)} &= {self(term)}"
-        body, room = "", _WIDTH
-        for addend in self.signed_addends(rest):
-            if body and _width(addend) > room:
-                body, room = body + "\\\\\n&\\qquad ", _WIDTH
-            body, room = f"{body}{addend} ", room - _width(addend) - 1
-        front = {terms.ONE: "", terms.negate(terms.ONE): "-"}.get(scalar, self(scalar))
-        return f"{self(name)} &= " + (rf"{front}\Bigl({body}\Bigr)" if front else body)
+    def __init__(self, longest: int) -> None:
+        self.width = max(_PAGE - longest, _PAGE // 2)
+
+    def line(self, name: Term, term: Term, remark: str = "") -> str:
+        """A row of an `align`, or several if it is long."""
+        code = self(as_read(term, name.shape)) + rf" \qquad {{{remark}}}" * bool(remark)
+        return f"{self(name)} &= " + " \\\\\n&\\quad ".join(_rows(code, self.width))
 
     def name(self, term: Term) -> Piece:
         """W1 as the course's W^{[1]}, h2 as h_2, and a longer name as it stands."""
@@ -101,10 +122,13 @@ class Latex(Text):
         return f"{{{front}10^{{{exponent}}}}}" if exponent else digits
 
     def bracketed(self, text: str, left: str = "(", right: str = ")") -> str:
-        tall = r"\frac" in text or left == "|"
-        return rf"\left{left}{text}\right{right}" if tall else f"{left}{text}{right}"
+        size = r"\Big" if r"\frac" in text else r"\big" if left == "|" else ""
+        # Not \left and \right, between which a row cannot end.
+        return f"{size}l{left}{text}{size}r{right}" if size else f"{left}{text}{right}"
 
     def fraction(self, above: Piece, below: Piece, slash: str) -> Piece:
+        if max(_width(above.text), _width(below.text)) > self.width - 10:
+            return super().fraction(above, below, slash)
         return Piece(rf"\frac{{{above.text}}}{{{below.text}}}", Level.POWER)
 
     def root(self, base: Term) -> Piece:

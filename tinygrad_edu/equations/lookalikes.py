@@ -52,8 +52,9 @@ def _guesses(source: Step, shape: Shape) -> Iterator[Step]:
             yield from (made(gather, source, key=along(axis, i)) for i in range(length))
 
 
-def identify(constants: Iterable[Step], known: list[Step]) -> None:
-    """Gives each constant the op that makes it from a `known` array, or from an earlier one."""
+def identify(constants: list[Step], named: list[Step], arrays: Iterable[Step]) -> None:
+    """Gives each constant the op that makes it from a named one, an array, or an earlier one."""
+    known, present = [*named, *arrays], {_fingerprint(x.value) for x in (*constants, *named)}
     guesses: dict[Shape, dict[bytes, list[Step]]] = {}
     used: set[Step] = set()
 
@@ -66,6 +67,11 @@ def identify(constants: Iterable[Step], known: list[Step]) -> None:
         second_choice = uniform and (guess.op is copy) == (operands(guess)[0] in used)
         return second_choice, _LIKELIEST.index(guess.op or copy)
 
+    def stands_for_uniform(guess: Step) -> bool:
+        """Any zeros would make ones, so 1 − Y counts only if Y is in the graph too."""
+        has_source = guess.op is subtract and _fingerprint(guess.inputs[1].value) in present
+        return guess.op is copy or has_source
+
     for step in constants:
         array = step.value
         if array.shape not in guesses:
@@ -74,7 +80,7 @@ def identify(constants: Iterable[Step], known: list[Step]) -> None:
                 learn(source, array.shape)
         uniform = not array.size or bool((array == array.flat[0]).all())
         alike = guesses[array.shape][_fingerprint(array)]
-        alike = [x for x in alike[:20] if x.op in (copy, subtract) or not uniform]
+        alike = [x for x in alike[:20] if not uniform or stands_for_uniform(x)]
         alike = [x for x in sorted(alike, key=rank) if _gives(x, array)]
         # Of two equal slices, either might be the one that was meant.
         if alike and (alike[0].op is not gather or len(alike) == 1):

@@ -168,11 +168,26 @@ class Outline:
             return "A"
         if step in self._linear or self._are_logits(step):
             return "Z"
+        if kind == "mean" and self._squares_deviations(step.inputs[0]):
+            return "var"
         if kind in _LETTERS:
-            return "var" if kind == "mean" and {"mu", "Xc"} & set(before) else _LETTERS[kind]
-        if step in self._pointwise and {"mu", "Xc"} & set(before):
-            return "Xhat" if {"var", "std"} & set(before) else "Xc"
+            return _LETTERS[kind]
+        if self._is_centred(step):
+            return "Xc"
+        if kind in ("divide", "multiply") and any(map(self._is_centred, operands(step))):
+            return "Xhat" if {"var", "std"} & set(before) and step in self._pointwise else ""
         return "A" if step in self._pointwise and before in (["Z"], ["A"], ["A", "Z"]) else ""
+
+    def _is_centred(self, step: Step) -> bool:
+        """Whether this is x − mean(x)."""
+        x, centre = step.inputs if kind_of(step) == "subtract" else (None, None)
+        return type(centre) is Step and kind_of(centre) == "mean" and centre.inputs[0] is x
+
+    def _squares_deviations(self, step: Step) -> bool:
+        kind, inputs = kind_of(step), step.inputs
+        twice = kind == "multiply" and inputs[0] is inputs[1]
+        squares = twice or kind == "square" or (kind == "power" and inputs[1] == 2)
+        return squares and self._is_centred(inputs[0])
 
     def _role_of_input(self, step: Step) -> str:
         recording, readers = self._recording, self.readers(step)

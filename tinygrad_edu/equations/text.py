@@ -10,18 +10,20 @@ import numpy as np
 from tinygrad_edu.equations import printing, terms
 from tinygrad_edu.equations.printing import Level, Piece, Printer, above_and_below, new_axes
 from tinygrad_edu.equations.terms import Term
+from tinygrad_edu.op import Shape
 
 RELATIONS = {
     "equal": "=", "not_equal": "≠", "less": "<", "greater_equal": "≥", "greater": ">",
     "less_equal": "≤", "logical_and": "∧", "logical_or": "∨", "logical_not": "¬",
 }  # fmt: skip
+_BROADCASTING = {*terms.ARITHMETIC, *RELATIONS, "Real", "Mask", "where", "power", "broadcast_to"}
 _OPPOSITES = dict(zip("=≠<≥>≤", "≠=≥<≤>", strict=True))
 _FUNCTIONS = {
     "sigmoid": "σ", "normal_cdf": "Φ", "at_least": "max", "at_most": "min", "maximum": "max",
     "minimum": "min", "first_max": "max", "binary_cross_entropy_of_sigmoid": "binary_cross_entropy",
 }  # fmt: skip
 _DEFAULTS = r"ddof=0|groups=1|(stride|dilation)=\(1, 1\)|padding=[(), 0]*|\w+=None"
-_UNSPOKEN = ("keepdims", "shape", "classes", "window")
+_UNSPOKEN = ("shape", "classes", "window")
 _SUPERSCRIPTS = str.maketrans("0123456789", "⁰¹²³⁴⁵⁶⁷⁸⁹")
 _DIGITS = 6
 _LONGEST_LIST = 8
@@ -45,13 +47,47 @@ def _shortened(items: list[str], dots: str) -> list[str]:
     return kept
 
 
+def _lines_up(term: Term) -> bool:
+    """Whether its operands are broadcast against each other."""
+    return term.kind in _BROADCASTING or bool(getattr(term.value, "elementwise", False))
+
+
+def _evident_rank(term: Term) -> int:
+    """The number of axes that a reader can count, whatever `keepdims` is."""
+    if _lines_up(term) and term.kind != "broadcast_to":
+        return max(map(_evident_rank, term.args))
+    return 0 if "keepdims" in term.settings else len(term.shape)
+
+
+def _plainer(term: Term, beside: int) -> Term:
+    """Drops `keepdims` where it is as a reader assumes.
+
+    That is: a sum that meets an array of `beside` axes lines up with the axes that it came from,
+    and any other loses the axes that it is taken along.
+    """
+    settings, rank = dict(term.settings), len(term.shape)
+    if "keepdims" in settings:
+        leading = settings["axis"] in (0, tuple(range(len(term.args[0].shape) - rank)))
+        assumed = beside >= rank if settings["keepdims"] else beside <= rank or leading
+        if assumed or term.is_scalar:
+            del settings["keepdims"]
+    inside = max(beside, _evident_rank(term)) if _lines_up(term) else 0
+    args = [_plainer(x, inside) for x in term.args]
+    return Term(term.kind, args, term.shape, term.value, settings) if args else term
+
+
+def as_read(term: Term, shape: Shape) -> Term:
+    """The right side of an equation for an array of that shape, ready to print."""
+    return _plainer(terms.full(term, shape), len(shape))
+
+
 class Text(Printer):
     """The layout of the mathematics. A subclass changes only how each symbol is set."""
 
     minus, dots, gap = "−", "…", " "
 
     def line(self, name: Term, term: Term) -> str:
-        return f"{self(name)} = {self(terms.full(term, name.shape))}"
+        return f"{self(name)} = {self(as_read(term, name.shape))}"
 
     # Symbols
 
