@@ -84,12 +84,9 @@ def test_backward_and_an_update_leave_the_picture_as_it_was(detail):
 def test_an_older_graph_shows_only_numbers_that_are_still_known():
     cost, held = deep_net([2, 4, 1])
     cost.backward()
-    deep_net([2, 1])[0].backward()
-    del held["Z1"]
-    picture = tg.draw(cost)
-    assert "released" in words(picture) and "‖dZ1‖" not in words(picture)
-    expected = np.linalg.norm(held["W1"].grad.numpy())
-    assert shown_number(picture, "‖dW1‖") == pytest.approx(expected, rel=5e-3)
+    held["W1"].sum().backward()  # so that .grad is no longer this cost's gradient
+    shown = words(tg.draw(cost))
+    assert "released" in shown and f"= {cost.item():.4g}" in shown and "‖" not in shown
 
 
 def test_the_block_diagram_has_a_block_a_layer_with_its_cache():
@@ -185,6 +182,17 @@ def test_dead_vanishing_and_exploding_gradients_are_marked():
     assert "vanishing gradient (" in words(tg.draw(deep_net([4] * 20 + [1], tg.sigmoid)[0]))
     steep = (parameter(3) * 1e8).sum()
     assert "exploding gradient" in lines(tg.draw(steep))
+
+
+def test_a_tiny_probability_is_no_exploding_gradient():
+    W = tg.Tensor([[20.0, 0.0]], requires_grad=True)
+    A = tg.softmax(np.ones((2, 1)) @ W)
+    assert "exploding" not in words(tg.draw(-tg.log(A[:, 1]).sum(), "layers"))
+
+
+def test_a_loss_module_shows_the_cost():
+    cost = nn.MSELoss()(nn.Linear(2, 1)(np.eye(2)), np.ones((2, 1)))
+    assert f"Cost: cost = {cost.item():.4g}" in lines(tg.draw(cost, "layers"))
 
 
 def test_healthy_graphs_are_not_marked():

@@ -107,7 +107,7 @@ class Captions:
                 verb = "is" if len(scaled) == 1 else "are"
                 notes[0] += f" {names} {verb} per example: {m} times as large as .grad."
         if not self.readings.exact:
-            notes.append("backward() has released the arrays: these are the numbers still held.")
+            notes.append("backward() has released the arrays. For all numbers, run forward again.")
         return notes
 
     def mentioned(self, text: str, nodes: Iterable[Node], prefix: str = "") -> list[Node]:

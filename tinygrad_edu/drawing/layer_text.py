@@ -71,12 +71,12 @@ class Writer:
             calls = dict.fromkeys(
                 x for x in map(layer.call_of, layer.boxes) if x and spread[x] == 1
             )
-            if layer.module:
+            if self._diagram.cost in last.members and not layer.weighted:
+                yield [f"Cost: {self._captions.name(last)} {self._captions.shape(last)}"]
+            elif layer.module:
                 yield [layer.module.kind]
             elif calls:
                 yield _capped(list(map(self._captions.group, calls)))
-            elif self._diagram.cost in last.members and not layer.weighted:
-                yield [f"Cost: {self._captions.name(last)} {self._captions.shape(last)}"]
             elif layer.weighted:
                 yield [f"Layer {count}" if first == count else f"Layers {first} … {count}"]
             else:

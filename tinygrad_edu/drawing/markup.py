@@ -4,16 +4,12 @@ import html
 from collections.abc import Iterable
 
 from tinygrad_edu.drawing import palette
+from tinygrad_edu.equations.text import visible
 
 FONT, FONT_SIZE, LINE_HEIGHT, PADDING = "Arial,Liberation Sans,sans-serif", 14, 19, 5
 _LONGEST_SPAN = 200
 _SLACK = 8  # characters that a line may run over, to end at a better place
 _BREAKS = {"+": 2, "−": 2, "=": 2, "/": 1, "⊙": 1, "←": 1}
-
-
-def visible(text: str) -> str:
-    """`text` with what cannot be seen, such as a newline, spelt as Python spells it."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def span(text: str, colour: str = palette.INK, size: int = FONT_SIZE, bold: bool = False) -> str:

@@ -21,12 +21,11 @@ class Readings:
         if program.exact:
             self._values = {node: step.value for node, step in program.forward.items()}
             self._gradients = {node: step.value for node, step in program.gradient.items()}
-        else:
-            held = {node: t for node in program.forward if (t := node.owner()) is not None}
-            # A parameter may have been updated since, so its value now says nothing.
-            self._values = {n: t._value for n, t in held.items() if n.op or not n.requires_grad}
+        else:  # an input may have changed since, and any .grad may hold another cost's share
+            held = {n: t for n in program.forward if (t := n.owner()) is not None and t._node is n}
+            self._values = {n: t._value for n, t in held.items() if n.op}
             self._values |= {n: n.out for n in program.forward if n.op and not n.shape}
-            self._gradients = {n: t.grad._value for n, t in held.items() if t.grad is not None}
+            self._gradients = {}
         self.sizes = {node: norm(g) * self._scale(node) for node, g in self._gradients.items()}
 
     def value(self, node: Node) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 from tinygrad_edu.drawing.boxes import Box
 from tinygrad_edu.drawing.canvas import Spot
 from tinygrad_edu.drawing.captions import Captions
-from tinygrad_edu.drawing.markup import visible
 from tinygrad_edu.drawing.readings import norm, number
+from tinygrad_edu.equations.text import visible
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
 

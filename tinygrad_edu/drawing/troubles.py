@@ -31,6 +31,7 @@ class Troubles:
         # Near a perfect fit every gradient is small, and none has vanished on its way back.
         arrays = [self._sizes.get(x, 0) for x in diagram.operands if x.op and x.shape]
         self._least = VANISHING * min(1, max(filter(math.isfinite, arrays), default=1))
+        self._exploded = any(not size <= EXPLODING for x, size in self._sizes.items() if not x.op)
 
     def of_value(self, node: Node) -> list[Trouble]:
         if fault := self._fault(node):
@@ -53,7 +54,8 @@ class Troubles:
             return [Trouble("spread", f"{number(size)} gradient")]
         if size == 0:
             return [Trouble("dead", "dead: zero gradient")]
-        if size > EXPLODING:
+        # dA is huge wherever a probability is tiny, and the next step back undoes that.
+        if size > EXPLODING and self._exploded:
             return [Trouble("extreme", "exploding gradient")]
         # A parameter's gradient is also small at a minimum, so it counts only with its users'.
         if max([size] if node.op else [size, *later]) < self._least:
