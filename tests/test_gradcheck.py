@@ -196,7 +196,7 @@ def test_elements_outside_the_domain_are_unjudged():
 @pytest.mark.parametrize(
     ("f", "x", "words"),
     [
-        (lambda x: 2 * x, np.arange(3), "convert those that have a gradient"),
+        (lambda x: 2 * x, np.arange(3), "convert it with np.asarray"),
         (lambda x: x.argmax(), normal(3), "returns no floating-point"),
         (tg.log, -np.ones(3), "NaN or inf throughout"),
         (tg.exp, np.zeros(0), "nothing to check"),

@@ -1,5 +1,6 @@
 """What gradcheck says of a fault: its words, the op to blame, and the causes it must not name."""
 
+import copy
 import importlib
 
 import numpy as np
@@ -232,3 +233,72 @@ def test_the_example_is_told_each_of_its_mistakes(capsys):
     for words in "divide by m", "Sum with axis=1", "the outputs that are negative":
         assert words in text
     assert costs[-1] < costs[0] / 100
+
+
+def test_inputs_of_all_zeros_or_all_ones_hide_nothing():
+    scale = tg.custom_op(lambda x, w: (x * w, x), lambda dout, x: (dout, (dout * x).sum(0)))
+    [finding] = check(scale, normal(3, 4), np.ones(4)).findings
+    assert finding.input == "x" and "lacks a factor of w" in finding.message
+    assert causes(check(formula(np.square, lambda x: 3 * x), np.zeros(4))) == ["factor"]
+
+
+def test_a_python_float_or_integers_are_checked_if_backward_gives_them_a_gradient():
+    def scaled(backward):
+        return tg.custom_op(
+            lambda x, k: (x * k, (x, k)), lambda dout, cache: backward(dout, *cache)
+        )
+
+    flipped = scaled(lambda dout, x, k: (dout * k, -(dout * x).sum()))
+    assert causes(check(flipped, normal(4), 1.5)) == ["sign"]
+    flipped = scaled(lambda dout, x, k: (dout * k, -dout * x))
+    assert causes(check(flipped, normal(4), np.arange(2, 6))) == ["sign"]
+    for placeholder in None, 0:
+        assert check(scaled(lambda dout, x, k, g=placeholder: (dout * k, g)), normal(4), 1.5).ok
+
+
+def relu_layer(gradients):
+    """The first example lands on the kink, as one does behind a layer of dead units."""
+
+    def cost(W, b, X):
+        return np.maximum(W @ X + b, 0).mean(axis=1).sum()
+
+    def gradient(W, b, X):
+        return gradients(1.0 * (W @ X + b > 0), X)
+
+    X = normal(5, 7) * (np.arange(7) > 0)
+    return str(check(cost, normal(4, 5, seed=1), np.zeros((4, 1)), X, gradient=gradient))
+
+
+def test_a_wrong_axis_is_named_at_a_kink():
+    report = relu_layer(lambda dZ, X: (dZ @ X.T / 7, dZ.sum(axis=0, keepdims=True) / 7))
+    assert "summed along the wrong axis" in " ".join(report.split())
+
+
+def test_dividing_by_the_wrong_length():
+    report = relu_layer(lambda dZ, X: (dZ @ X.T / len(X), dZ.mean(axis=1, keepdims=True)))
+    assert "divide by the length of axis 1 of W, where m is 7" in " ".join(report.split())
+
+
+def test_a_deep_model_of_copied_layers_has_one_fault_and_a_short_check(monkeypatch):
+    class Layer(nn.Linear):
+        def __init__(self):
+            super().__init__(3, 3)
+            self.activation = formula(np.tanh, lambda x: 1 - np.tanh(x))
+
+        def forward(self, x):
+            return x + self.activation(super().forward(x))
+
+    monkeypatch.setattr("tinygrad_edu.checking.outcomes.PATIENCE", 0)
+    layer = Layer()
+    report = check(nn.Sequential(*(copy.deepcopy(layer) for _ in range(12))), normal(2, 3))
+    assert len(report.findings) == 1 and "call 1 of 12" in report.findings[0].message
+    assert [row.verdict for row in report.rows] == ["unjudged"] * 21 + ["wrong"] * 4
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_rounding_between_ops_that_are_right_is_no_fault(seed):
+    x = 30 * normal(3, seed=seed)
+    assert check(lambda x: tg.sin(tg.exp(20 * tg.tanh(x))), x, seed=seed).verdict != "wrong"
+    x = np.array([8.22433061, 14.94301741])
+    assert check(lambda x: tg.softplus(tg.sigmoid(x)).var(), x, seed=seed).verdict != "wrong"
+    assert check(lambda x, y: (tg.sin(x) + y).sum(), 1e8 * x[:1], 1e8 * x, seed=seed).ok

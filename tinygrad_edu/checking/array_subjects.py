@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.subjects import BackwardError, Point, Subject, changed, plain, same
+from tinygrad_edu.checking.subjects import BackwardError, Leaf, Point, Subject, changed, plain, same
 from tinygrad_edu.checking.surroundings import Surroundings
 from tinygrad_edu.mistakes import real_array
 from tinygrad_edu.op import Array
@@ -32,6 +32,21 @@ class ArrayOp(Subject):
         super().__init__(op, inputs, surroundings)
         self.options = options
         self._choose([x for x in self._floats() if len(x.path) == 1])
+
+    def add_other_numbers(self) -> None:
+        """Adds the Python floats and the arrays of integers that backward gives a gradient."""
+        floats = {x.path for x in self.variables}
+        numbers = [x for x in self.given if x.path in floats or _could_vary(x)]
+        if len(numbers) > len(floats):
+            out, cache = self.run(self.copies(self.point))
+            self.variables = numbers
+            try:
+                grads = self.pull(np.random.default_rng(0).uniform(1, 2, out.shape), cache)
+            except BackwardError:  # it is reported when the check meets it again
+                grads = [None] * len(numbers)
+            self.surroundings.notice_changes()
+            pairs = zip(numbers, grads, strict=True)
+            self._choose([x for x, g in pairs if x.path in floats or np.any(g)])
 
     def copies(self, point: Point) -> list[Any]:
         """Arguments that the user's code may write to."""
@@ -141,6 +156,11 @@ class ArrayCost(ArrayOp):
     def _backward(self, point: Point, upstream: list[Array]) -> list[Array]:
         grads = self.pull(1, self.copies(point))
         return [None if g is None else g * float(upstream[0]) for g in grads]
+
+
+def _could_vary(x: Leaf) -> bool:
+    whole = isinstance(x.value, np.ndarray) and x.value.dtype.kind in "iu"
+    return len(x.path) == 1 and (whole or isinstance(x.value, float))
 
 
 def _depth(tree: Any) -> int:

@@ -36,10 +36,16 @@ class Graph(Observer):
             self.outputs = subject.call(point)
         self.nodes = subject.graph(self.outputs)
         self.sources = subject.sources
+        self._ops: dict[tuple[int, int], Op] = {}
         self.calls: dict[Op, list[Node]] = {}
         for node in self.nodes:
             if node.op is not None:
-                self.calls.setdefault(node.op, []).append(node)
+                self.calls.setdefault(self._original(node.op), []).append(node)
+
+    def _original(self, op: Op) -> Op:
+        """The layers of a deep copy have ops of their own, which run the same code."""
+        custom = _custom(op)
+        return self._ops.setdefault((id(custom.forward), id(custom.backward)), op) if custom else op
 
     def saw(
         self, op: Op, operands: Sequence[Any], values: list[Array], settings: Settings, out: Array
@@ -109,7 +115,7 @@ class Graph(Observer):
 
     def _placed(self, findings: Sequence[Finding], node: Node) -> list[Finding]:
         assert node.op is not None
-        calls = self.calls[node.op]
+        calls = self.calls[self._original(node.op)]
         place = f"In the {'custom op' if _custom(node.op) else 'op'} {node.op.name}"
         place += f" (call {calls.index(node) + 1} of {len(calls)})" if len(calls) > 1 else ""
         return [

@@ -5,6 +5,7 @@ from collections.abc import Collection
 import numpy as np
 
 from tinygrad_edu.checking import factors, layouts, regions
+from tinygrad_edu.checking.array_subjects import ArrayCost
 from tinygrad_edu.checking.evidence import ENOUGH, Cause, Evidence
 from tinygrad_edu.checking.report import Finding
 from tinygrad_edu.checking.tensor_subjects import TensorFunction
@@ -22,7 +23,7 @@ def diagnose(e: Evidence, failing: Collection[int]) -> Finding:
         regions.lost_shares, _not_linear, regions.by_value, _known_array, regions.by_place,
         regions.by_output, _common_error,
     ]  # fmt: skip
-    kind, text = next(filter(None, (test(e) for test in tests)), None) or _unexplained(e)
+    kind, text = next(filter(None, (test(e) for test in tests)), None) or _unexplained(e, failing)
     return Finding(e.name, kind, f"The gradient of {e.name} {text}")
 
 
@@ -173,7 +174,12 @@ def _common_error(e: Evidence) -> Cause:
     return None
 
 
-def _unexplained(e: Evidence) -> tuple[str, str]:
+def _unexplained(e: Evidence, failing: Collection[int]) -> tuple[str, str]:
+    if isinstance(e.subject, ArrayCost) and len(failing) > 1:
+        return "term", (
+            f"{_TERM}. One wrong step spoils all that backward computes after it, so start with "
+            "the dZ of the last layer that is wrong."
+        )
     where = ""
     if len(e.at) > 1 and e.wrong.any():
         count = "all" if e.wrong.all() else f"{e.wrong.sum()} of {len(e.at)}"

@@ -22,6 +22,7 @@ from tinygrad_edu.checking.tensor_subjects import Gradient, TensorFunction
 from tinygrad_edu.checking.trials import generic
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.graph import switched
+from tinygrad_edu.mistakes import real_array
 from tinygrad_edu.op import Array
 from tinygrad_edu.trees import leaves
 
@@ -49,7 +50,7 @@ def gradcheck(
     """
     __tracebackhide__ = True  # pytest shows the report, not this source
     _check_arguments(f, gradient, order)
-    inputs = tuple(np.array(x) if _is_list_of_floats(x) else x for x in inputs)
+    inputs = tuple(real_array(x) if _is_list_of_floats(x) else x for x in inputs)
     roots = [("", f), *zip(argument_names(f, len(inputs)), inputs, strict=True), ("", gradient)]
     rng = np.random.default_rng(seed)
     with (
@@ -61,7 +62,9 @@ def gradcheck(
         if gradient is not None:
             report = _check(ArrayCost(f, inputs, surroundings, gradient), rng)
         elif isinstance(f, CustomOp) and order == 1:
-            report = _check(ArrayOp(f, inputs, surroundings, {}), rng)
+            op = ArrayOp(f, inputs, surroundings, {})
+            op.add_other_numbers()
+            report = _check(op, rng)
         else:
             subject = TensorFunction(f, inputs, surroundings)
             subject.add_parameters()
@@ -122,15 +125,18 @@ def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Re
             raise error.args[0] from None
         return _without_comparison(subject, findings)
 
-    cleared = [not_wrong(outcome, i) for i, outcome in enumerate(outcomes)]
-    failing = [i for i, result in enumerate(cleared) if result is None]
+    cleared = [not_wrong(outcome, subject, i) for i, outcome in enumerate(outcomes)]
+    failing = {i: outcome for i, outcome in enumerate(outcomes) if outcome and not cleared[i]}
     # Most side effects can spoil gradients, and a diagnosis of those would mislead.
     explain = all(finding.input == "dout" for finding in findings)
     if graph and failing and explain:
-        traced = Graph(graph.subject, outcomes[failing[0]].trial.point).faults(failing, check_part)
+        point = failing[min(failing)].trial.point
+        traced = Graph(graph.subject, point).faults(list(failing), check_part)
         findings, explain = findings + traced, not traced
-    evidence = {i: Evidence(outcomes[i], i, thorough=explain) for i in failing}
+    evidence = {i: Evidence(failing[i], i, thorough=explain) for i in failing}
     findings += [diagnose(e, failing) for e in evidence.values() if explain]
+    if graph and failing and explain and _OF_THE_WHOLE.isdisjoint(f.cause for f in findings):
+        return _without_comparison(subject, [Finding(None, "unjudged", _TOO_SENSITIVE)])
     results = [result or wrong(evidence[i]) for i, result in enumerate(cleared)]
 
     rows = [result.row for result in results]
@@ -141,6 +147,11 @@ def _check(subject: Subject, rng: np.random.Generator, whole: bool = True) -> Re
     return Report(tuple(rows), tuple(dict.fromkeys(findings)), overall_difference(results))
 
 
+_OF_THE_WHOLE = {"kink", "ties", "nan", "detached"}  # causes that need no op to be wrong
+_TOO_SENSITIVE = (
+    "The measured slope differs from the gradient, but every op is right on its own, so rounding "
+    "inside the function is the likely reason. Check it at other inputs, nearer to 1 in size."
+)
 _TOO_ROUGH = (
     "No slope could be measured here: the function jumps, or its changes are lost in rounding. "
     "Check it at other inputs, nearer to 1 in size."
@@ -150,8 +161,8 @@ _TOO_ROUGH = (
 def _nothing_to_judge(subject: Subject, base: Array) -> str | None:
     if not any(x.size for x in subject.point):
         return (
-            "There is nothing to check: no input or parameter holds any floating-point numbers. "
-            "Integers are passed on as they are, so convert those that have a gradient to floats."
+            "There is nothing to check: no input or parameter is an array with floats in it. "
+            "Anything else is passed on as it is, so convert it with np.asarray(x, float)."
         )
     if not base.size:
         return "The function returns no floating-point numbers, so it has no gradient to check."

@@ -86,6 +86,12 @@ def _candidates(large: bool, e: Evidence) -> Iterator[tuple[float, str]]:
             for value, formula in (given, name), (1 - given, f"1 - {name}"):
                 verb = "Divide" if (value > 1) == large else "Multiply"
                 yield value, f". {verb} it by {formula}, which is {value:g}."
+    for n, meaning, _ in counts if e.subject.shapes == [()] else ():
+        yield n * n, f"; that is {n}², and {n} is {meaning}: the same slip with 1/m in two layers?"
+        for axis, other in enumerate(e.x.shape):
+            if large == (n > other) and other > 1:
+                mistaken = f"the length of axis {axis} of {e.name}"
+                yield n / other, f". Does it divide by {mistaken}, where m is {n}, {meaning}?"
     for n, meaning, _ in counts:
         if n != 4:  # a plain 2 is likelier
             yield math.sqrt(n), f"; that is √{n}, and {n} is {meaning}: does forward scale by it?"

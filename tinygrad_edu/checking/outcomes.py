@@ -1,7 +1,9 @@
 """The plan of a check: a few random directions, and more only at a kink or a fault."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache, partial
+from operator import is_not
 
 import numpy as np
 
@@ -12,6 +14,9 @@ from tinygrad_edu.op import Array
 
 MAX_SINGLY = 64
 """A variable that cannot be judged whole is tried element by element, up to this size."""
+FEW_FAULTS, PATIENCE = 4, 1_000_000
+"""One fault spoils every layer before it. So past a few wrong variables, a check goes on only
+while their number times the cost of a call is below this."""
 
 
 @dataclass
@@ -36,20 +41,45 @@ class Outcome:
     gaps: list[float] = field(default_factory=list)
 
 
-def outcomes_of(subject: Subject, base: Array, rng: np.random.Generator) -> list[Outcome]:
-    """An outcome for each variable. `base` holds the outputs at the subject's own point."""
+def outcomes_of(subject: Subject, base: Array, rng: np.random.Generator) -> list[Outcome | None]:
+    """An outcome for each variable, or None if too many of those after it are wrong.
+
+    `base` holds the outputs at the subject's own point.
+    """
     here = [Trial(subject, subject.point, base, u, rng) for u in _upstreams(base, rng)]
-    outcomes = [_compare_all(here, i) for i in range(len(subject.point))]
-    rough = [i for i, outcome in enumerate(outcomes) if outcome.unjudged and not outcome.wrong]
-    # At a kink there is no slope to measure, but there is one right beside it.
-    beside = _trials_beside(here) if rough else []
-    for i in rough:
-        if beside:
-            outcomes[i] = _settled(outcomes[i], _compare_all(beside, i), i)
-        outcome = outcomes[i]
-        if outcome.unjudged and not outcome.wrong and subject.point[i].size <= MAX_SINGLY:
-            outcomes[i] = _compare(outcome.trial, i, outcome.trial.judgeable(i)[:, None])
+    beside, elsewhere = cache(partial(_trials_beside, here)), cache(partial(_unlevelled, here[0]))
+    outcomes: list[Outcome | None] = [None] * len(subject.point)
+    faults = 0
+    for i in reversed(range(len(outcomes))):
+        outcomes[i] = outcome = _outcome(here, beside, i)
+        if not outcome.wrong and elsewhere() and (other := _compare_all(elsewhere(), i)).wrong:
+            outcomes[i] = outcome = other
+        faults += outcome.wrong
+        if faults >= FEW_FAULTS and faults * subject.cost > PATIENCE:
+            break
     return outcomes
+
+
+def _outcome(here: list[Trial], beside: Callable[[], list[Trial]], i: int) -> Outcome:
+    """At a kink there is no slope to measure, but there is one right beside it."""
+    outcome = _compare_all(here, i)
+    if outcome.wrong and outcome.witness is None and beside():  # its shape is wrong everywhere
+        return _compare_all(beside(), i)
+    if outcome.unjudged and not outcome.wrong and beside():
+        outcome = _settled(outcome, _compare_all(beside(), i), i)
+    if outcome.unjudged and not outcome.wrong and here[0].point[i].size <= MAX_SINGLY:
+        return _compare(outcome.trial, i, outcome.trial.judgeable(i)[:, None])
+    return outcome
+
+
+def _unlevelled(trial: Trial) -> list[Trial]:
+    """An input that is all 0 or all 1 hides a missing factor or term. Here it is neither."""
+    point = list(trial.point)
+    for i, x in enumerate(point):
+        if x.size and trial.returned[i] is not None and x.flat[0] in (0, 1) and not np.ptp(x):
+            [point[i]] = nudged([x], trial.rng, by=0.1)
+    other = any(map(is_not, point, trial.point)) and trial.at(point)
+    return [other] if other else []
 
 
 def _upstreams(base: Array, rng: np.random.Generator) -> list[Array]:

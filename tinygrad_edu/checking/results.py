@@ -11,6 +11,7 @@ from tinygrad_edu.checking.evidence import Evidence, index_of
 from tinygrad_edu.checking.outcomes import Outcome
 from tinygrad_edu.checking.report import Row
 from tinygrad_edu.checking.slopes import norm
+from tinygrad_edu.checking.subjects import Subject
 from tinygrad_edu.checking.trials import Trial
 
 
@@ -33,10 +34,12 @@ def overall_difference(results: Sequence[Result]) -> float:
     return _difference(*map(norm, np.array([result.lengths for result in judged]).T))
 
 
-def not_wrong(outcome: Outcome, i: int) -> Result | None:
+def not_wrong(outcome: Outcome | None, subject: Subject, i: int) -> Result | None:
     """The result for a variable that is right, or unjudged, or only seemed to be wrong."""
+    name, x = subject.names[i], subject.point[i]
+    if outcome is None:
+        return Result(Row(name, x.shape, unjudged=x.size, note="not tried: mend the others first"))
     trial, left = outcome.trial, outcome.unjudged
-    name, x = trial.subject.names[i], trial.point[i]
     if outcome.wrong and _is_labels(trial, i):
         return Result(Row(name, x.shape, note="whole numbers with no gradient: taken for labels"))
     if outcome.wrong and not _reads_one_triangle(trial, i):
@@ -51,6 +54,7 @@ def not_wrong(outcome: Outcome, i: int) -> Result | None:
         "judged just beside this point, which is a kink or too steep": _is_beside(trial),
         "off by under 0.01%, as from a rounded constant": outcome.slight,
         "as close as rounding lets it be measured": lengths[0] > 1e-4 * size and not outcome.slight,
+        "zero throughout, here": not size,
         f"{left:,} of {x.size:,} elements unjudged": left,
     }
     note = "; ".join(text for text, applies in notes.items() if applies)

@@ -120,7 +120,8 @@ class Line:
         for steps in (longer, shorter) if rounding_limited else (shorter, longer):
             for step in steps:
                 # Of the shorter steps that cannot do better, one is kept as a second opinion.
-                if self.rounding / step > 100 * least:
+                # A long step can span a period, and so look flat.
+                if self.rounding / step > 100 * least and step < 1e-3:
                     break
                 reading = self.read(step)
                 if math.isfinite(reading.error):
