@@ -271,6 +271,13 @@ def test_nan_is_traced_to_its_origin(calls_before, bad, report):
     assert w.grad.tolist() == [1, 1]
 
 
+def test_nan_in_forward_mode_is_reported():
+    f = tg.jit(lambda x: tg.jvp(tg.sqrt, (x,), (np.ones(2),)))
+    f(np.ones(2)), f(np.ones(2))
+    with pytest.warns(RuntimeWarning, match="sqrt"):
+        f(np.array([1.0, 0.0]))
+
+
 def test_a_warning_points_at_the_line_to_change():
     def f(x):
         y = x * 2

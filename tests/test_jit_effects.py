@@ -396,7 +396,7 @@ def test_a_method_that_only_arrays_have(jit):
         yield f(i), a
 
 
-@pytest.mark.parametrize("kind", [np.array])
+@pytest.mark.parametrize("kind", [np.array, tg.Tensor])
 @compiles(traces=4)
 def test_a_batch_is_sliced_inside(jit, kind):
     data, labels, seen = map(kind, (np.random.randn(50, 2), np.arange(50), np.zeros(50)))

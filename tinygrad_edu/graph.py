@@ -170,6 +170,10 @@ class Observer:
         """What a transform such as `grad` returns for `tensor`, having been `given` these."""
         return tensor
 
+    def index(self, tensor: Any, where: Any) -> Any:
+        """What to index `tensor` with, in place of `where`."""
+        return where
+
     def must_be_finite(self, arrays: Sequence[Array]) -> None:
         """Called after a backward pass, with the cost and gradients that it tests for NaN."""
 

@@ -399,6 +399,8 @@ class Tensor(Conversions):
         return self._become(apply(op, (self, other)), other)
 
     def __getitem__(self, where: Any) -> Tensor:
+        if (observer := mode.get().observer) is not None:
+            where = observer.index(self, where)
         key, arrays = indexing.split_index(where)
         part = apply(indexing.gather, (self, *arrays), {"key": key})
         if will_store_back(sys._getframe(1)):
@@ -409,6 +411,8 @@ class Tensor(Conversions):
 
     def __setitem__(self, where: Any, values: Array) -> None:
         self._refuse_if_view()
+        if (observer := mode.get().observer) is not None:
+            where = observer.index(self, where)
         is_live = isinstance(values, Tensor) and values._is_live
         if is_live and self.dtype.kind != "f":
             raise GraphCutError(f"Writing into a tensor of {self.dtype}")

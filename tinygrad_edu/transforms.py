@@ -119,6 +119,8 @@ class _Trace:
 
     def check(self, derivatives: Sequence[Array]) -> None:
         """Traces any NaN or inf through the user's own ops, and not through their derivatives."""
+        if (observer := mode.get().observer) is not None:
+            observer.must_be_finite(derivatives)
         trace = self.transpose_of or self
         if any(node.line for node in trace.nodes) or not all(map(is_finite, derivatives)):
             ones = [wrap(np.ones(out.shape, out.dtype)) for out in trace.outputs]

@@ -55,7 +55,7 @@ class PlainArray(Tensor, Followed):
 
     def __setitem__(self, where: Any, values: Array) -> None:
         self._check_write(values)
-        super().__setitem__(observer().index(self, where) if observer() else where, values)
+        super().__setitem__(where, values)
 
     def _check_write(self, values: Array) -> None:
         if observer() is not None and observer().is_read_only(self):
