@@ -345,3 +345,8 @@ def test_a_hook_that_returns_an_array_has_no_second_derivative():
     assert tg.grad(f)(1.0) == 3
     with pytest.raises(TypeError, match="hook"):
         tg.hessian(f)(1.0)
+
+
+def test_a_product_with_one_zero_keeps_nan():
+    assert_array_equal(tg.outer(tg.Tensor([nan, 1]), [0.0]), [[nan], [0]])
+    assert_array_equal(F.linear(tg.Tensor([[nan], [1]]), np.zeros((1, 1))), [[nan], [0]])

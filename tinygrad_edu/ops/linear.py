@@ -19,7 +19,7 @@ def _linear(x: Array, weight: Array, *bias: Array) -> Array:
         )
     if bias and bias[0].shape not in (weight.shape[:1], ()):
         raise ValueError("the bias must have shape (out_features,)")
-    out = x.dot(weight.T) if x.ndim == 2 else matmul.forward(x, weight.T)
+    out = matmul.forward(x, weight.T)
     return add_into(out, *bias) if bias else out
 
 

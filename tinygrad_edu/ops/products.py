@@ -22,7 +22,8 @@ def rows(x: Array) -> Array:
 def _product(a: Array, b: Array) -> Array:
     # matmul is slower to start, and leaves BLAS for outer products; dot clears its result first.
     large = a.size + b.size > 8192 and len(b) > 1 and a.flags.forc and b.flags.forc
-    return a @ b if large else a.dot(b)
+    # With a single element, dot would also skip a zero and make 0 · NaN into 0.
+    return a @ b if large or a.size == 1 or b.size == 1 else a.dot(b)
 
 
 def _matmul(a: Array, b: Array) -> Array:
