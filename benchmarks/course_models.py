@@ -5,10 +5,11 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from harness import Training
 
 
 @dataclass
-class Network:
+class Network(Training):
     name: str
     sizes: tuple
     examples: int
@@ -56,30 +57,6 @@ class Network:
             return cost
 
         return step
-
-    def tg(self):
-        import tinygrad_edu as tg
-
-        step = self.eager_step(tg, tg.Tensor)
-        return lambda: step().item()
-
-    def torch(self):
-        import torch
-
-        step = self.eager_step(torch, torch.tensor)
-        return lambda: step().item()
-
-    def tg_jit(self):
-        import tinygrad_edu as tg
-
-        step = tg.jit(self.eager_step(tg, tg.Tensor))
-        return lambda: step().item()
-
-    def torch_compile(self):
-        import torch
-
-        step = self.eager_step(torch, torch.tensor, torch.compile)
-        return lambda: step().item()
 
     def numpy(self):
         X, Y, parameters = self.start()

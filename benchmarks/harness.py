@@ -16,6 +16,34 @@ import time
 CHECKED_STEPS = 10
 
 
+class Training:
+    """A workload whose `eager_step(library, tensor, compiled)` serves both tg and PyTorch."""
+
+    def tg(self):
+        import tinygrad_edu as tg
+
+        step = self.eager_step(tg, tg.Tensor)
+        return lambda: step().item()
+
+    def torch(self):
+        import torch
+
+        step = self.eager_step(torch, torch.tensor)
+        return lambda: step().item()
+
+    def tg_jit(self):
+        import tinygrad_edu as tg
+
+        step = tg.jit(self.eager_step(tg, tg.Tensor))
+        return lambda: step().item()
+
+    def torch_compile(self):
+        import torch
+
+        step = self.eager_step(torch, torch.tensor, torch.compile)
+        return lambda: step().item()
+
+
 def _peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 

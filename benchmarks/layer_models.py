@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from harness import Training
 
 BETAS, EPS = (0.9, 0.999), 1e-8
 
@@ -19,7 +20,7 @@ def initial_weight(name, shape):
     return (random.uniform(-bound, bound, shape) + name.endswith("norm.weight")).astype(np.float32)
 
 
-class Model:
+class Model(Training):
     """A subclass has `name`, `data()`, `build(library)` and `jax_logits(jax, weight, x)`."""
 
     tolerance = 1e-3
@@ -48,24 +49,6 @@ class Model:
             return loss
 
         return step
-
-    def tg(self):
-        import tinygrad_edu as tg
-
-        step = self.eager_step(tg, tg.Tensor)
-        return lambda: step().item()
-
-    def torch(self):
-        import torch
-
-        step = self.eager_step(torch, torch.tensor)
-        return lambda: step().item()
-
-    def tg_jit(self):
-        import tinygrad_edu as tg
-
-        step = tg.jit(self.eager_step(tg, tg.Tensor))
-        return lambda: step().item()
 
     def torch_fused(self):
         import torch
