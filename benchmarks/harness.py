@@ -59,7 +59,7 @@ def measure(workload, library, seconds):
     imported = _peak_megabytes()
     start = time.perf_counter()
     if library == "tg_jit":  # part of the price of compiling
-        __import__("tinygrad_edu.compiler")
+        __import__("tinygrad_edu.compiler.function")
     loading = time.perf_counter() - start
     step = getattr(workload, library)()
     start = time.perf_counter()

@@ -333,9 +333,9 @@ def test_what_is_not_a_function():
 
 
 def test_without_llvmlite_the_error_names_the_command():
-    code = "import sys; sys.modules['llvmlite'] = None; import tinygrad_edu as tg; tg.jit"
+    code = "import sys; sys.modules['llvmlite'] = None; from tinygrad_edu import *; jit(exp)"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert 'pip install ".[jit]"' in done.stderr
+    assert 'pip install ".[jit]"' in done.stderr and "in jit" in done.stderr
 
 
 # Threads, the collector and memory

@@ -11,15 +11,21 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from hypothesis import HealthCheck, Phase, find, settings
-from hypothesis import strategies as st
-from hypothesis.errors import NoSuchExample
-from hypothesis.extra import numpy as numpy_strategies
 from numpy.typing import NDArray
 
 from tinygrad_edu.checking import GradcheckError, Report, gradcheck
 from tinygrad_edu.checking.subjects import argument_names
 from tinygrad_edu.op import Op, Shape
+
+try:
+    from hypothesis import HealthCheck, Phase, find, settings
+    from hypothesis import strategies as st
+    from hypothesis.errors import NoSuchExample
+    from hypothesis.extra import numpy as numpy_strategies
+except ImportError as error:
+    raise ImportError(
+        'tg.testing needs Hypothesis. In tinygrad_edu\'s folder, run: pip install ".[testing]"'
+    ) from error
 
 __all__ = ["arrays", "broadcastable_shapes", "check_layer", "shapes"]
 

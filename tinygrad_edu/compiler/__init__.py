@@ -12,13 +12,26 @@
 `tracing/trace` runs the first four stages and `native/link` the rest. `function` keeps the cache.
 """
 
-try:
-    import llvmlite  # noqa: F401
-except ImportError as error:
-    raise ImportError(
-        'tg.jit needs llvmlite. In the folder of tinygrad_edu\'s source, run: pip install ".[jit]"'
-    ) from error
+from __future__ import annotations
 
-from tinygrad_edu.compiler.function import Jitted, jit
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-__all__ = ["Jitted", "jit"]
+if TYPE_CHECKING:
+    from tinygrad_edu.compiler.function import Jitted, P, R
+
+
+def jit(function: Callable[P, R]) -> Jitted[P, R]:
+    """Compiles `function`, with any backward pass and update in it, to native code.
+
+    The result gives what `function` gives. A call that cannot be compiled runs as plain Python,
+    with a warning that names the cause.
+    """
+    if find_spec("llvmlite") is None:
+        raise ImportError(
+            'tg.jit needs llvmlite. In tinygrad_edu\'s folder, run: pip install ".[jit]"'
+        )
+    from tinygrad_edu.compiler.function import Jitted
+
+    return Jitted(function)

@@ -203,12 +203,3 @@ class Jitted(Generic[P, R]):
     def llvm(self) -> str:
         """The LLVM IR of those kernels."""
         return self._latest().llvm
-
-
-def jit(function: Callable[P, R]) -> Jitted[P, R]:
-    """Compiles `function`, with any backward pass and update in it, to native code.
-
-    The result gives what `function` gives. A call that cannot be compiled runs as plain Python,
-    with a warning that names the cause.
-    """
-    return Jitted(function)
