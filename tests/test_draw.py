@@ -253,3 +253,22 @@ def test_random_graphs_step_to_the_gradients_of_backward(tmp_path, graph, detail
         if x.grad is not None:
             rows = [[float(n.replace("−", "-")) for n in row] for row in shown[f"d{x.name}"]]
             np.testing.assert_allclose(rows, x.grad.numpy(), rtol=1e-3, atol=1e-12)
+
+
+def test_an_earlier_step_is_not_drawn_with_the_parameters_of_a_later_one():
+    w, costs = tg.Tensor(1.0, requires_grad=True), []
+    for _ in range(2):  # w goes from 1 to −1, where the cost is the same
+        costs.append(w * w)
+        w.grad = None
+        costs[-1].backward()
+        w.data -= w.grad
+    assert "dw = −2" in lines(tg.draw(costs[1])) and "dw = −2" not in lines(tg.draw(costs[0]))
+
+
+@pytest.mark.parametrize("show", [tg.draw, tg.explain])
+def test_a_parameter_with_two_values_in_one_graph_is_refused(show):
+    w = parameter(3)
+    h = tg.tanh(w * 2)
+    w.data -= 1
+    with pytest.raises(ValueError, match="updated between two of its uses"):
+        show((h * w).sum())

@@ -154,3 +154,16 @@ def test_an_op_added_to_the_library_needs_nothing_more(name, monkeypatch):
 def test_a_users_op_is_not_known_by_its_name(name):
     op = elementwise(name, np.cbrt, lambda g, out, x: g / (3 * out * out))
     assert_source_agrees(lambda x: np.sin(op(x)).mean(), [data(3)])
+
+
+def test_attention_with_packed_weights():
+    layer = tg.nn.MultiheadAttention(4, 2)
+    x = tg.randn(3, 2, 4)
+    cost = (layer(x, x, x)[0] ** 2).mean()
+    explained, namespace = tg.explain(cost), {}
+    cost.backward()
+    exec(explained.source(), namespace)
+    found = namespace["gradients"](**explained.leaves)
+    assert "scatter" not in str(explained)
+    for name, parameter in layer.named_parameters():
+        np.testing.assert_allclose(found[f"d{name}"], parameter.grad.numpy(), atol=1e-12)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tinygrad_edu.backprop import sweep
-from tinygrad_edu.graph import Node, Observer, by_serial, last_inputs, switched
+from tinygrad_edu.graph import Node, Observer, ancestry, by_serial, last_inputs, switched
 from tinygrad_edu.op import Array, Op, Settings, elementwise
 from tinygrad_edu.ops.arithmetic import add, subtract
 from tinygrad_edu.ops.shape import copy
@@ -127,10 +127,19 @@ def _stand_in(node: Node) -> Array:
 def _leaf_values(nodes: Sequence[Node], cost: Tensor) -> dict[Node, Array]:
     """Those that the graph still holds, or that backward() kept when it released the graph."""
     known = {nodes[-1]: cost._value}
-    for kept in last_inputs.copy().values():  # the garbage collector may empty it at any time
-        known |= kept
+    for reference, kept in last_inputs.copy().items():  # the garbage collector may empty it
+        root = reference()  # a later training step has the same leaves, but other values
+        if root and {x for x in nodes if x.released} <= set(ancestry([root])):
+            known |= {x: kept[x] for n in nodes if n.released for x in n.inputs if x in kept}
     for node in nodes:
-        known.update(zip(node.inputs, node.values or (), strict=False))
+        for x, value in zip(node.inputs, node.values or (), strict=False):
+            first: Array = known.setdefault(x, value) if type(x) is Node and x.op is None else value
+            if first is not value and not np.array_equal(first, value, equal_nan=True):
+                raise ValueError(
+                    f"A parameter of shape {x.shape} was updated between two of its uses in this "
+                    "graph, so one name would stand for two values. If a state is carried from "
+                    "one training step to the next, .detach() it."
+                )
     return known
 
 

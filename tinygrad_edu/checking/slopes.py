@@ -57,7 +57,7 @@ class Scales(NamedTuple):
 def norm(x: Array) -> float:
     """The Euclidean length, even where squares would overflow or vanish."""
     length = math.sqrt(np.vdot(x, x))
-    if 1e-150 < length < 1e150 or not (largest := float(np.abs(x).max(initial=0))):
+    if 1e-150 < length < 1e150 or not 0 < (largest := float(np.abs(x).max(initial=0))) < math.inf:
         return length
     return largest * math.sqrt(np.vdot(x / largest, x / largest))
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_edu.checking.report import Finding
-from tinygrad_edu.checking.surroundings import Surroundings, joined
+from tinygrad_edu.checking.surroundings import Surroundings
+from tinygrad_edu.nn.members import dotted
 from tinygrad_edu.op import Array, Shape
 from tinygrad_edu.tensor import Tensor
 from tinygrad_edu.trees import rebuild
@@ -119,7 +120,7 @@ def _named_leaves(names: list[str], inputs: Sequence[Any]) -> Iterator[Leaf]:
     def walk(name: str, path: tuple[Any, ...], tree: Any) -> Iterator[Leaf]:
         if isinstance(tree, dict):
             for key, item in tree.items():
-                yield from walk(joined(name, key), (*path, key), item)
+                yield from walk(dotted(name, key), (*path, key), item)
         elif isinstance(tree, list | tuple):
             for i, item in enumerate(tree):
                 yield from walk(f"{name}[{i}]", (*path, i), item)

@@ -18,6 +18,7 @@ import numpy as np
 from tinygrad_edu.creation import generator, manual_seed
 from tinygrad_edu.custom import CustomOp
 from tinygrad_edu.nn import Module
+from tinygrad_edu.nn.members import dotted
 from tinygrad_edu.tensor import Tensor
 
 # Anything larger is taken to be a data set, which a forward pass only reads.
@@ -121,7 +122,7 @@ class Surroundings:
             attributes = getattr(thing, "__dict__", {})
             self._saved.append(_saved_container(attributes))
             for holder in attributes, *map(vars, filter(_is_users_class, type(thing).__mro__)):
-                yield from ((joined(name, key), item) for key, item in holder.items())
+                yield from ((dotted(name, key), item) for key, item in holder.items())
         elif callable(thing) and hasattr(thing, "__wrapped__"):
             yield name, thing.__wrapped__
 
@@ -158,10 +159,6 @@ class Surroundings:
         self.notice_changes()
         for saved in *self._restless, *self._outside:
             saved.write(saved.before)
-
-
-def joined(path: str, name: object) -> str:
-    return f"{path}.{name}" if path else str(name)
 
 
 def _names_in(code: CodeType) -> list[str]:

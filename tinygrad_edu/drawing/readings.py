@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from tinygrad_edu.checking.slopes import norm
 from tinygrad_edu.equations import Formulas
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
@@ -26,7 +27,10 @@ class Readings:
             self._values = {n: t._value for n, t in held.items() if n.op}
             self._values |= {n: n.out for n in program.forward if n.op and not n.shape}
             self._gradients = {}
-        self.sizes = {node: norm(g) * self._scale(node) for node, g in self._gradients.items()}
+        self.sizes = {
+            node: norm(np.asarray(g, float)) * self._scale(node)
+            for node, g in self._gradients.items()
+        }
 
     def value(self, node: Node) -> Array:
         return self._values.get(node)
@@ -43,12 +47,6 @@ def number(x: float, digits: int = 4) -> str:
         return str(x).replace("-", "−")
     mantissa, e, exponent = f"{x + 0.0:.{digits}g}".partition("e")  # adding 0 turns −0 into 0
     return f"{mantissa}{e}{exponent and int(exponent)}".replace("-", "−").replace("nan", "NaN")
-
-
-def norm(x: Array) -> float:
-    """The Euclidean norm, scaled first so that 1e-200 does not square to zero."""
-    peak = float(np.abs(x).max(initial=0))
-    return peak * float(np.linalg.norm(x / np.float64(peak))) if 0 < peak < math.inf else peak
 
 
 def trend(sizes: Sequence[float]) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_edu.checking.slopes import norm
 from tinygrad_edu.drawing.boxes import Box
 from tinygrad_edu.drawing.canvas import Spot
 from tinygrad_edu.drawing.captions import Captions
-from tinygrad_edu.drawing.readings import norm, number
+from tinygrad_edu.drawing.readings import number
 from tinygrad_edu.equations.text import visible
 from tinygrad_edu.graph import Node
 from tinygrad_edu.op import Array
@@ -67,7 +68,7 @@ def _corner(array: Array) -> dict[str, Any]:
     summary = [f"at [{'0, ' * (array.ndim - 2)}:, :]"] * (array.ndim > 2)
     if array.size > 1:
         summary.append(f"{number(array.min().item(), 3)} to {number(array.max().item(), 3)}")
-        summary.append(f"norm {number(norm(array), 3)}")
+        summary.append(f"norm {number(norm(array.astype(float)), 3)}")
     return {"rows": rows, "summary": " · ".join(summary)}
 
 

@@ -1,7 +1,7 @@
 """The graph holds copies of plain arrays, so Y, 1 − Y, Yᵀ and X[t] are known by their values."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -52,9 +52,9 @@ def _guesses(source: Step, shape: Shape) -> Iterator[Step]:
             yield from (made(gather, source, key=along(axis, i)) for i in range(length))
 
 
-def identify(constants: list[Step], named: list[Step], arrays: Iterable[Step]) -> None:
-    """Gives each constant the op that makes it from a named one, an array, or an earlier one."""
-    known, present = [*named, *arrays], {_fingerprint(x.value) for x in (*constants, *named)}
+def identify(constants: list[Step], known: list[Step]) -> None:
+    """Gives each constant the op that makes it from a `known` array, or from an earlier one."""
+    present = {_fingerprint(x.value) for x in constants}
     guesses: dict[Shape, dict[bytes, list[Step]]] = {}
     used: set[Step] = set()
 

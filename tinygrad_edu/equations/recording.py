@@ -140,6 +140,6 @@ class Recording:
                 step = arrays.setdefault(id(array), Step(np.asarray(array)))
                 self._holders[step].append(variable)
         nameless = [x for x, node in constants.items() if node.shape and not self._has_name(node)]
-        identify(nameless, known, arrays.values())
+        identify(nameless, [*known, *arrays.values()])
         for source in set(in_order(nameless, operands)) & set(arrays.values()):
             source.value = source.value.copy()  # its owner may change it
