@@ -91,11 +91,11 @@ LAYERS = [
     layer("Conv2d", 4, 2, (2, 4), padding="same", bias=False).on(images),
     layer("Conv2d", 2, 3, 2, stride=(1, 2), padding=1).on(floats(16, 2, 3, 4)),
     layer("MaxPool2d", 3, stride=1, padding=1).on(floats(16, 1, 3, 4)),
-    layer("MaxPool1d", 3, stride=2, ceil_mode=True).on(lines),
+    layer("MaxPool1d", 3, stride=2).on(lines),
     layer("MaxPool2d", 2).on(images),
     layer("MaxPool2d", 3, stride=2, padding=1).on(images[0] - 5),
     layer("MaxPool2d", (2, 3), stride=1, dilation=2).on(images),
-    layer("MaxPool2d", 2, padding=1, ceil_mode=True).on(images),
+    layer("MaxPool2d", 2, padding=1).on(images),
     layer("AvgPool1d", 2).on(lines[0]),
     layer("AvgPool2d", 2).on(images),
     layer("AvgPool2d", 3, stride=(1, 2), padding=1).on(images),
@@ -130,12 +130,8 @@ LAYERS = [
     layer("MultiheadAttention", 4, 1, bias=False, batch_first=True).on(
         *floats(3, 2, 5, 4), attn_mask=future, key_padding_mask=padded, is_causal=True
     ),
-    layer("MultiheadAttention", 4, 2, kdim=3, vdim=2).on(
-        steps,
-        floats(6, 2, 3),
-        floats(6, 2, 2),
-        attn_mask=floats(4, 5, 6),
-        average_attn_weights=False,
+    layer("MultiheadAttention", 4, 2).on(
+        steps, *floats(2, 6, 2, 4), attn_mask=floats(4, 5, 6), average_attn_weights=False
     ),
     layer("TransformerEncoderLayer", 4, 2, 6, 0.0).on(steps, src_key_padding_mask=padded),
     layer("TransformerEncoderLayer", 4, 2, 6, 0.0, "gelu", norm_first=True).on(steps, future),

@@ -41,8 +41,6 @@ def convolutions(draw):
 def poolings(draw, pool):
     kernel, stride = draw(pairs_of(1, 3)), draw(pairs_of(1, 3))
     how = {"padding": [draw(st.integers(0, k // 2)) for k in kernel]}
-    if pool is F.max_pool2d:
-        how["ceil_mode"] = draw(st.booleans())
     images = draw(images_for(kernel, (1, 1), draw(few)))
     return draw(case(lambda x: pool(x, kernel, stride, **how), [images]))
 

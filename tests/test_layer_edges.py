@@ -70,11 +70,11 @@ def test_max_pool_gives_a_tie_to_the_first_and_passes_nan_on():
 
 def test_pooling_of_every_geometry_matches_pytorch_on_ties():
     torch = pytest.importorskip("torch")
-    for n, k, stride, padding, ceil_mode, wide in itertools.product(
-        (3, 7), (2, 3, 4), (1, 2, 5), (0, 1), (False, True), (False, True)
+    for n, k, stride, padding, wide in itertools.product(
+        (3, 7), (2, 3, 4), (1, 2, 5), (0, 1), (False, True)
     ):
         x, how = floats(2, 1, n, 8).round(), {"padding": padding}
-        for name, more in ("max", {"dilation": 1 + wide, "ceil_mode": ceil_mode}), ("avg", {}):
+        for name, more in ("max", {"dilation": 1 + wide}), ("avg", {}):
             ours, theirs = (getattr(f, f"{name}_pool2d") for f in (F, torch.nn.functional))
             given = torch.tensor(x, requires_grad=True)
             try:

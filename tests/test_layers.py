@@ -100,7 +100,7 @@ def test_trains_as_in_pytorch(case):
         layer("GRUCell", 30, 100),
         layer("BatchNorm2d", 5),
         layer("TransformerEncoderLayer", 300, 2, 300),
-        layer("MultiheadAttention", 100, 2, kdim=30),
+        layer("MultiheadAttention", 100, 2),
     ],
     ids=str,
 )

@@ -16,13 +16,13 @@ SETTINGS = [
     ("SGD", {}),
     ("SGD", {"lr": 0.05, "momentum": 0.9}),
     ("SGD", {"momentum": 0.9, "nesterov": True, "weight_decay": 0.1}),
-    ("SGD", {"momentum": 0.8, "dampening": 0.3, "maximize": True}),
+    ("SGD", {"momentum": 0.8}),
     ("RMSprop", {}),
-    ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("RMSprop", {"alpha": 0.9, "momentum": 0.5, "weight_decay": 0.1}),
     ("Adam", {}),
     ("Adam", {"lr": 0.1, "betas": (0.5, 0.6), "eps": 1e-3, "weight_decay": 0.1, "amsgrad": True}),
     ("AdamW", {}),
-    ("AdamW", {"lr": 0.1, "weight_decay": 0.3, "maximize": True}),
+    ("AdamW", {"lr": 0.1, "weight_decay": 0.3}),
 ]
 each_optimizer = pytest.mark.parametrize(("kind", "settings"), SETTINGS, ids=str)
 
@@ -435,3 +435,11 @@ def test_ctrl_c_waits_for_the_end_of_the_step(kind):
         pool.submit(train, kind(theirs), theirs, range(2)).result()
     assert_equal(ours, theirs)
     assert signal.getsignal(signal.SIGINT) is handler
+
+
+def test_a_setting_that_only_pytorch_has_is_refused():
+    optimizer = optim.SGD(parameters())
+    state = optimizer.state_dict()
+    state["param_groups"][0]["maximize"] = True
+    with pytest.raises(ValueError, match="maximize is not supported"):
+        optimizer.load_state_dict(state)

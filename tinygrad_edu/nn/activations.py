@@ -26,7 +26,8 @@ def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
 
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """x where it is positive, else alpha · (exp(x) − 1)."""
-    return relu(input) + alpha * expm1(at_most(input, 0))
+    below = expm1(at_most(input, 0))
+    return relu(input) + (below if alpha == 1 else alpha * below)
 
 
 def gelu(input: Array, approximate: str = "none") -> Array:

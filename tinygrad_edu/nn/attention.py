@@ -89,24 +89,15 @@ class MultiheadAttention(Module):
         dropout: float = 0.0,
         bias: bool = True,
         *,
-        kdim: int | None = None,
-        vdim: int | None = None,
         batch_first: bool = False,
         dtype: Type = None,
     ) -> None:
         if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
             raise ValueError(f"embed_dim={embed_dim} must divide into num_heads={num_heads}.")
         self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
-        self.kdim, self.vdim = kdim or embed_dim, vdim or embed_dim
         self.dropout, self.batch_first = checked_probability(dropout), batch_first
-        packed = self.kdim == self.vdim == embed_dim
-        self.in_proj_weight = new_parameter((3 * embed_dim, embed_dim), dtype) if packed else None
-        if not packed:
-            self.q_proj_weight = new_parameter((embed_dim, embed_dim), dtype)
-            self.k_proj_weight = new_parameter((embed_dim, self.kdim), dtype)
-            self.v_proj_weight = new_parameter((embed_dim, self.vdim), dtype)
-        for weight in self.parameters():
-            init.xavier_uniform_(weight)
+        self.in_proj_weight = new_parameter((3 * embed_dim, embed_dim), dtype)
+        init.xavier_uniform_(self.in_proj_weight)
         self.in_proj_bias = new_parameter((3 * embed_dim,), dtype) if bias else None
         self.out_proj = Linear(embed_dim, embed_dim, bias, dtype=dtype)
         if self.out_proj.bias is not None:
@@ -115,11 +106,8 @@ class MultiheadAttention(Module):
     def _heads(self, x: Array, role: int) -> Array:
         """Projects the query (role 0), key (1) or value (2) to (N, heads, length, head_dim)."""
         own = slice(role * self.embed_dim, (role + 1) * self.embed_dim)
-        if self.in_proj_weight is None:
-            weight: Array = (self.q_proj_weight, self.k_proj_weight, self.v_proj_weight)[role]
-        else:
-            weight = self.in_proj_weight[own]
-        y = linear(x, weight, None if self.in_proj_bias is None else self.in_proj_bias[own])
+        bias = None if self.in_proj_bias is None else self.in_proj_bias[own]
+        y = linear(x, self.in_proj_weight[own], bias)
         if x.ndim == 2:
             return transpose(reshape(y, (1, len(y), self.num_heads, self.head_dim)), (0, 2, 1, 3))
         y = reshape(y, (*y.shape[:2], self.num_heads, self.head_dim))
@@ -164,15 +152,15 @@ class MultiheadAttention(Module):
         batched, batch_axis = query.ndim == 3, 0 if self.batch_first else 1
         if (
             {x.ndim for x in inputs} not in ({2}, {3})
-            or [x.shape[-1] for x in inputs] != [self.embed_dim, self.kdim, self.vdim]
-            or key.shape[:-1] != value.shape[:-1]
+            or {x.shape[-1] for x in inputs} != {self.embed_dim}
+            or key.shape != value.shape
             or (batched and query.shape[batch_axis] != key.shape[batch_axis])
         ):
             of_query, of_key = ("N, L", "N, S") if self.batch_first else ("L, N", "S, N")
             raise ValueError(
-                f"MultiheadAttention needs query ({of_query}, {self.embed_dim}), key ({of_key}, "
-                f"{self.kdim}) and value ({of_key}, {self.vdim}), with or without the batch axis "
-                f"N, not {', '.join(map(describe, inputs))}."
+                f"MultiheadAttention needs query ({of_query}, {self.embed_dim}), and key and "
+                f"value ({of_key}, {self.embed_dim}), with or without the batch axis N, not "
+                f"{', '.join(map(describe, inputs))}."
             )
         q, k, v = (self._heads(x, role) for role, x in enumerate(inputs))
         mask = self._mask(attn_mask, key_padding_mask, q, k, batched)

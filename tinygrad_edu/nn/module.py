@@ -160,34 +160,30 @@ class Module(Member):
         """This module and all below it."""
         return (module for _, module in self.named_modules())
 
-    def named_parameters(
-        self, prefix: str = "", recurse: bool = True
-    ) -> Iterator[tuple[str, Parameter]]:
+    def named_parameters(self, prefix: str = "") -> Iterator[tuple[str, Parameter]]:
         """Each parameter once, with its dotted path."""
         return each_once(
             (dotted(path, name), member)
-            for path, module, members in self._tree(prefix)
-            if recurse or module is self
+            for path, _, members in self._tree(prefix)
             for name, member in members
             if isinstance(member, Parameter)
         )
 
-    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+    def parameters(self) -> Iterator[Parameter]:
         """Each parameter once."""
-        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+        return (parameter for _, parameter in self.named_parameters())
 
-    def named_buffers(self, prefix: str = "", recurse: bool = True) -> Iterator[tuple[str, Tensor]]:
+    def named_buffers(self, prefix: str = "") -> Iterator[tuple[str, Tensor]]:
         """Each buffer once, with its dotted path."""
         return each_once(
             (dotted(path, name), buffer)
             for path, module, _ in self._tree(prefix)
-            if recurse or module is self
             for name, buffer in module._own_buffers()
         )
 
-    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+    def buffers(self) -> Iterator[Tensor]:
         """Each buffer once."""
-        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+        return (buffer for _, buffer in self.named_buffers())
 
     # Changing all members at once
 

@@ -19,23 +19,12 @@ from tinygrad_edu.ops.windows import Window, first_max, unfold
 
 
 def _pooling_window(
-    layer: str,
-    images: Array,
-    axes: int,
-    geometry: tuple[Sizes, Sizes | None, Sizes, Sizes],
-    ceil_mode: bool,
+    layer: str, images: Array, axes: int, geometry: tuple[Sizes, Sizes | None, Sizes, Sizes]
 ) -> Window:
     size, stride, padding, dilation = geometry
     window = window_of(axes, size, size if stride is None else stride, padding, dilation)
-    edges = []
-    for n, k, s, (before, after), d in zip(images.shape[2:], *window, strict=True):
-        if 2 * before > k:
-            raise ValueError(f"{layer}: padding {padding} is over half of the kernel {size}.")
-        span = d * (k - 1) + 1
-        overhang = (span - before - n - after) % s
-        starts_inside = after + overhang < span
-        edges.append((before, after + overhang * (ceil_mode and starts_inside)))
-    window = window._replace(padding=tuple(edges))
+    if any(sum(edges) > k for edges, k in zip(window.padding, window.size, strict=True)):
+        raise ValueError(f"{layer}: padding {padding} is over half of the kernel {size}.")
     check_fits(layer, window, images, axes)
     return window
 
@@ -57,16 +46,10 @@ def _max_pool(
     stride: Sizes | None = None,
     padding: Sizes = 0,
     dilation: Sizes = 1,
-    ceil_mode: bool = False,
 ) -> Array:
-    """Each window's maximum, in (N, C, L) or (N, C, H, W). The first of a tie gets the gradient.
-
-    With `ceil_mode`, a last window that hangs over the edge counts too.
-    """
+    """Each window's maximum, in (N, C, L) or (N, C, H, W). The first of a tie gets the gradient."""
     images = as_images(layer := f"max_pool{axes}d", input, axes)
-    window = _pooling_window(
-        layer, images, axes, (kernel_size, stride, padding, dilation), ceil_mode
-    )
+    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, dilation))
     kind = images.dtype.kind
     lowest = np.iinfo(images.dtype).min if kind == "i" else -np.inf if kind == "f" else 0
     for stage in _stages(window):
@@ -79,7 +62,7 @@ def _avg_pool(
 ) -> Array:
     """Each window's mean, in (N, C, L) or (N, C, H, W). The padding counts as zeros."""
     images = as_images(layer := f"avg_pool{axes}d", input, axes)
-    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, 1), False)
+    window = _pooling_window(layer, images, axes, (kernel_size, stride, padding, 1))
     for stage in _stages(window):
         images = reductions.mean(unfold(images, 0, window=stage), 0)
     return like_input(images, input, axes)
@@ -115,15 +98,13 @@ class _MaxPool(Module):
         stride: Sizes | None = None,
         padding: Sizes = 0,
         dilation: Sizes = 1,
-        *,
-        ceil_mode: bool = False,
     ) -> None:
         self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
-        self.padding, self.dilation, self.ceil_mode = padding, dilation, ceil_mode
+        self.padding, self.dilation = padding, dilation
 
     def forward(self, input: Array) -> Array:
         geometry = self.kernel_size, self.stride, self.padding, self.dilation
-        return _max_pool(self._axes, input, *geometry, self.ceil_mode)
+        return _max_pool(self._axes, input, *geometry)
 
 
 class MaxPool1d(_MaxPool):

@@ -19,7 +19,7 @@ def _checked(labels: Array, classes: int) -> Array:
 
 def _one_hot(labels: Array, classes: int) -> Array:
     labels = _checked(labels, classes)
-    if classes < 32:  # comparing is quicker to start, but visits every element
+    if labels.size * classes < 4096:  # comparing is quicker to start, but visits every element
         return labels[..., None] == np.arange(classes)
     out = np.zeros((labels.size, classes), np.bool_)
     out[np.arange(labels.size), labels.ravel()] = True

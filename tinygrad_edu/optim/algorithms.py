@@ -9,15 +9,13 @@ import math
 import numpy as np
 
 from tinygrad_edu.op import Array
-from tinygrad_edu.ops.arithmetic import at_least, maximum, sqrt, square
+from tinygrad_edu.ops.arithmetic import maximum, sqrt, square
 from tinygrad_edu.optim.bundles import State
 from tinygrad_edu.optim.elementwise import ElementwiseOptimizer
 from tinygrad_edu.optim.optimizer import Group, Parameters
 
 
-def _downhill(p: Array, g: Array, group: Group, weight_decay: float) -> Array:
-    """The gradient of what is minimised, the L2 penalty included."""
-    g = -g if group["maximize"] else g
+def _with_penalty(g: Array, p: Array, weight_decay: float) -> Array:
     return g + weight_decay * p if weight_decay else g
 
 
@@ -29,6 +27,8 @@ def _average_in(average: Array, x: Array, decay: float) -> Array:
 
 
 def _require(group: Group, *names: str, below: float = math.inf) -> None:
+    for name in filter(group.get, ["maximize", "dampening", "centered"]):  # as in a state_dict
+        raise ValueError(f"PyTorch's setting {name} is not supported.")
     for name in names:
         value = np.asarray(group[name])
         if value.dtype.kind not in "fiu" or not np.all((value >= 0) & (value < below)):
@@ -44,32 +44,27 @@ class SGD(ElementwiseOptimizer):
         params: Parameters,
         lr: float = 1e-3,
         momentum: float = 0,
-        dampening: float = 0,
+        *,
         weight_decay: float = 0,
         nesterov: bool = False,
-        *,
-        maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr, "momentum": momentum, "dampening": dampening, "weight_decay": weight_decay,
-            "nesterov": nesterov, "maximize": maximize,
-        }  # fmt: skip
-        super().__init__(params, defaults)
+        own = {"momentum": momentum, "nesterov": nesterov, "dampening": 0}  # as PyTorch loads it
+        super().__init__(params, {"lr": lr, **own, "weight_decay": weight_decay})
 
     def _check(self, group: Group) -> None:
-        _require(group, "lr", "momentum", "dampening", "weight_decay")
-        if group["nesterov"] and (not group["momentum"] or group["dampening"]):
-            raise ValueError("nesterov=True needs a momentum above 0, and no dampening.")
+        _require(group, "lr", "momentum", "weight_decay")
+        if group["nesterov"] and not group["momentum"]:
+            raise ValueError("nesterov=True needs a momentum above 0.")
 
     def _averages(self, group: Group) -> list[str]:
         return ["momentum_buffer"] if group["momentum"] else []
 
     def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
-        g = _downhill(p, g, group, group["weight_decay"])
+        g = _with_penalty(g, p, group["weight_decay"])
         if momentum := group["momentum"]:
             velocity = state["momentum_buffer"]
             velocity *= momentum
-            velocity += (1 - group["dampening"]) * g if group["dampening"] and t > 1 else g
+            velocity += g
             g = g + momentum * velocity if group["nesterov"] else velocity
         return group["lr"] * g
 
@@ -85,31 +80,20 @@ class RMSprop(ElementwiseOptimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         momentum: float = 0,
-        centered: bool = False,
-        *,
-        maximize: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay,
-            "momentum": momentum, "centered": centered, "maximize": maximize,
-        }  # fmt: skip
-        super().__init__(params, defaults)
+        own = {"alpha": alpha, "eps": eps, "momentum": momentum}
+        super().__init__(params, {"lr": lr, **own, "weight_decay": weight_decay})
 
     def _check(self, group: Group) -> None:
         _require(group, "lr", "eps", "weight_decay", "momentum")
         _require(group, "alpha", below=1)
 
     def _averages(self, group: Group) -> list[str]:
-        names = ["square_avg"] + ["grad_avg"] * group["centered"]
-        return names + ["momentum_buffer"] * bool(group["momentum"])
+        return ["square_avg"] + ["momentum_buffer"] * bool(group["momentum"])
 
     def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
-        g = _downhill(p, g, group, group["weight_decay"])
-        spread = _average_in(state["square_avg"], square(g), group["alpha"])
-        if group["centered"]:
-            mean = _average_in(state["grad_avg"], g, group["alpha"])
-            spread = at_least(spread - mean * mean, 0)  # rounding can take it below zero
-        size = sqrt(spread)
+        g = _with_penalty(g, p, group["weight_decay"])
+        size = sqrt(_average_in(state["square_avg"], square(g), group["alpha"]))
         size += group["eps"]
         change = g / size
         if group["momentum"]:
@@ -131,16 +115,9 @@ class Adam(ElementwiseOptimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         amsgrad: bool = False,
-        *,
-        maximize: bool = False,
-        decoupled_weight_decay: bool = False,
     ) -> None:
-        defaults = {
-            "lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay,
-            "amsgrad": amsgrad, "maximize": maximize,
-            "decoupled_weight_decay": decoupled_weight_decay,
-        }  # fmt: skip
-        super().__init__(params, defaults)
+        decay = {"weight_decay": weight_decay, "decoupled_weight_decay": isinstance(self, AdamW)}
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "amsgrad": amsgrad} | decay)
 
     def _check(self, group: Group) -> None:
         if not isinstance(group["betas"], tuple | list) or len(group["betas"]) != 2:
@@ -153,7 +130,7 @@ class Adam(ElementwiseOptimizer):
 
     def _change(self, p: Array, g: Array, t: int, state: State, group: Group) -> Array:
         lr, (beta1, beta2), decay = group["lr"], group["betas"], group["weight_decay"]
-        g = _downhill(p, g, group, 0 if group["decoupled_weight_decay"] else decay)
+        g = _with_penalty(g, p, 0 if group["decoupled_weight_decay"] else decay)
         m = _average_in(state["exp_avg"], g, beta1)
         v = _average_in(state["exp_avg_sq"], square(g), beta2)
         if group["amsgrad"]:
@@ -181,8 +158,5 @@ class AdamW(Adam):
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
         amsgrad: bool = False,
-        *,
-        maximize: bool = False,
     ) -> None:
-        settings = lr, betas, eps, weight_decay, amsgrad
-        super().__init__(params, *settings, maximize=maximize, decoupled_weight_decay=True)
+        super().__init__(params, lr, betas, eps, weight_decay, amsgrad)
