@@ -273,3 +273,10 @@ def test_a_bad_random_state_changes_nothing():
         with pytest.raises(ValueError, match="get_rng_state"):
             tg.set_rng_state(bad)
     assert tg.get_rng_state() == state
+
+
+def test_ctrl_c_waits_for_the_save(path, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda _: signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        tg.save({"epoch": 2}, path)
+    assert tg.load(path) == {"epoch": 2} and list(path.parent.iterdir()) == [path]

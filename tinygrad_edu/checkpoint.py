@@ -18,6 +18,7 @@ from safetensors.numpy import save_file
 
 from tinygrad_edu.creation import generator
 from tinygrad_edu.op import Array
+from tinygrad_edu.optim.interrupts import uninterrupted
 from tinygrad_edu.tensor import Tensor, wrap
 
 FORMAT_VERSION = "1"
@@ -39,6 +40,7 @@ def set_rng_state(state: Mapping[str, Any]) -> None:
     generator().bit_generator.state = trial.state
 
 
+@uninterrupted()
 def save(state: Any, path: str | os.PathLike[str]) -> None:
     """Writes Tensors, arrays, numbers, strings and None, nested in dicts, lists and tuples.
 

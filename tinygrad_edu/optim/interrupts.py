@@ -1,6 +1,6 @@
 """Holding Ctrl-C back while several things change that must change together."""
 
-import signal
+import _signal as signal  # type: ignore[import-not-found]  # `signal` adds 10 µs of enum lookups
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
