@@ -35,7 +35,7 @@ DEPTH = settings().max_examples // 25  # 1 in the quick profile
 def check(f, inputs, dtype, random):
     inputs = [relaid(x.astype(dtype), random) for x in inputs]
     jitted = assert_compiles(with_gradients(f), *inputs)
-    forward = natively(f, *inputs)
+    forward = natively(lambda *xs: f(*xs).copy(), *inputs)  # a view would be taken in Python
     spoil(inputs, random)
     try:
         expected = plainly(with_gradients(f), *inputs)

@@ -289,8 +289,8 @@ def reduce(name: str, x: View, axes: Sequence[int]) -> View:
 def product(a: View, b: View, kept: int) -> View:
     """The sum of `a * b` along all axes but the first `kept`."""
     shape = np.broadcast_shapes(a.shape, b.shape)
-    if math.prod(shape[kept:]) == 1:
-        return (a * b).reshape(shape[:kept])
+    if math.prod(shape[kept:]) == 1 or not kept:  # as a map, it fuses with what came before
+        return reduce("add", a * b, range(kept, len(shape))).reshape(shape[:kept])
     return make("product", shape[:kept], a.dtype, [a.broadcast(shape), b.broadcast(shape)])
 
 

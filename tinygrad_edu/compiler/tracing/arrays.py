@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.typing import DTypeLike
 
 from tinygrad_edu.callers import will_store_back
 from tinygrad_edu.compiler.errors import refuse
@@ -46,6 +47,15 @@ class PlainArray(Tensor, Followed):
         if will_store_back(sys._getframe(1)):
             part._base = None
         return part
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Tensor:
+        return super().astype(dtype) if copy or self.dtype != dtype else self
+
+    def __hash__(self) -> int:
+        return hash(self._read("a dict or a set")[()])
+
+    def __repr__(self) -> str:
+        refuse("it turns an array into text", "Return the array, and format it after the call.")
 
     def _in_place(self, op: Op, other: Array) -> Any:
         if observer() is not None and observer().is_scalar(self):  # and so immutable

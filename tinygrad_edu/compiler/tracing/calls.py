@@ -25,6 +25,7 @@ _OUTSIDE_CALLS = {
     "start_new_thread", "start_joinable_thread",
     "datetime.now", "datetime.utcnow", "date.today", "datetime.today",
 }  # fmt: skip
+_STATELESS = {*sys.stdlib_module_names, "numpy", "scipy"}
 _HARMLESS_CALLS = {"fspath", "getpid"}
 _DONE_ONCE = {
     "manual_seed": "sets the seed",
@@ -169,5 +170,7 @@ def _check_builtin(function: Any, frame: types.FrameType) -> None:
             "it draws from Python's `random`, or makes a generator with no seed",
             "Draw with tg.rand, or from a NumPy generator made before the call.",
         )
-    if name in _OUTSIDE_CALLS or homes & _OUTSIDE_WORLD:
+    # Another library's C code may have state of its own, as torch.rand does.
+    is_foreign = (function.__module__ or "builtins").partition(".")[0] not in _STATELESS
+    if name in _OUTSIDE_CALLS or homes & _OUTSIDE_WORLD or is_foreign:
         refuse(f"it calls {name}()", "Do that outside, with what the function returns.")

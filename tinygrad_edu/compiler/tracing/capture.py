@@ -70,8 +70,8 @@ class Capture(Observer):
     def used(self, tensor: Tensor) -> Step:
         """The step behind a Tensor that the function uses."""
         step = self.step_of(tensor._value)
-        if id(tensor) not in self.guard.states:
-            self.strangers.append(weakref.ref(tensor))
+        if id(tensor._original) not in self.guard.states and id(tensor) not in self.guard.states:
+            self.strangers.append(weakref.ref(tensor._original))
         if type(tensor) is PlainArray and step in self.views:
             viewed, value = self.views[step]
             if viewed._value is not value:

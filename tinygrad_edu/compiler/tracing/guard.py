@@ -83,7 +83,7 @@ class Guard:
         name = self.script.let(source) if by_make else self.script.constant(value)
         if not by_make:
             self._require_is(source, name, path)
-        if by_make or not (kinds.is_fixture(type(value)) or isinstance(value, Tensor)):
+        if by_make or (kinds.has_attributes(value) and not isinstance(value, Tensor)):
             kind = self.script.constant(type(value))
             self.script.require(f"type({name}) is {kind}", f"{path} changed type")
         if isinstance(value, tuple):
@@ -143,7 +143,7 @@ class Guard:
 
     def _tuple(self, value: Any, name: str, path: str, loose: bool) -> Any:
         if type(value) is not tuple:
-            self.variables.watch_attributes(value, name, path, loose)
+            self.variables.watch_attributes(value, name, path)
         if loose:
             self.script.require(f"len({name}) == {len(value)}", f"{path} changed length")
         elif all(map(kinds.is_value, value)):
@@ -198,7 +198,7 @@ class Guard:
             )
         for spelling, part in parts.items():
             self._read_only(part, spelling.format(name), spelling.format(path))
-        self.variables.watch_attributes(value, name, path, loose)
+        self.variables.watch_attributes(value, name, path)
         return value
 
     def _method(self, method: Any, name: str, path: str) -> Any:

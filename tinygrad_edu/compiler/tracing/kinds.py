@@ -5,6 +5,7 @@ import re
 import sys
 import types
 import weakref
+from collections import defaultdict
 from contextvars import ContextVar
 from enum import Enum
 from typing import Any
@@ -23,6 +24,7 @@ _VALUES = (
     np.generic, np.dtype,
 )  # fmt: skip
 _FIXTURES = (CustomOp, np.ufunc, re.Pattern, io.IOBase, types.GenericAlias)
+_FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
 _IMMUTABLE_TYPE = 1 << 8  # the flag that classes written in C have
 
 
@@ -77,8 +79,10 @@ def hides_data(x: Any) -> bool:
     if isinstance(x, Tensor | tuple | str | bytes):
         return False
     return hasattr(kind, "__array__") or any(
-        isinstance(getattr(kind, name, None), types.WrapperDescriptorType)
-        for name in ("__next__", "__getitem__")
+        name in ("__next__", "__getitem__") or (isinstance(member, _FIELDS) and name[0] != "_")
+        for base in kind.__mro__
+        if base.__flags__ & _IMMUTABLE_TYPE
+        for name, member in vars(base).items()
     )
 
 
@@ -111,6 +115,8 @@ def parts_of(x: Any) -> dict[str, Any]:
     """What a wrapper holds, by the expression that reaches it."""
     if isinstance(x, property):
         return {"{}.fget": x.fget, "{}.fset": x.fset}
+    if isinstance(x, defaultdict):
+        return {"{}.default_factory": x.default_factory}
     if isinstance(x, weakref.ref):
         return {"{}()": x()}
     if isinstance(x, ContextVar):

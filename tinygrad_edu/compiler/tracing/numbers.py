@@ -86,6 +86,12 @@ class Number(Followed):
             return lambda: follow(type(self.value).item, self)
         return found if name in ("shape", "ndim", "size", "dtype") else getattr(self.pinned(), name)
 
+    def __rdivmod__(self, other: Any) -> Any:
+        return other // self, other % self
+
+    def __divmod__(self, other: Any) -> Any:
+        return self // other, self % other
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self.value), (self.pinned(),)
 
@@ -147,11 +153,12 @@ def follow(function: Callable[..., Any], *operands: Any, symbol: str = "") -> An
             result = function(*map(value_of, operands))
     except (ArithmeticError, ValueError):  # it is raised again below, and may be caught
         pass
-    if not isinstance(result, (*NUMBERS, np.bool_)):
-        return function(*pinned(operands))
-    if all(type(x) is Given for x in numbers):
-        return _in_guard(result, function, operands, symbol)
-    return _in_program(result, function, operands)
+    if isinstance(result, (*NUMBERS, np.bool_)):
+        if all(type(x) is Given for x in numbers):
+            return _in_guard(result, function, operands, symbol)
+        if type(result) is not int or abs(result) < 2**63:
+            return _in_program(result, function, operands)
+    return function(*pinned(operands))
 
 
 def _in_guard(result: Any, function: Callable[..., Any], operands: Any, symbol: str) -> Any:
@@ -191,7 +198,8 @@ def _in_program(result: Any, function: Callable[..., Any], operands: Any) -> Any
         op = arithmetic.divide
     if kinds == (function,):  # as in float(x)
         return operands[0]
-    if op is not None and {*kinds} <= {int, float}:
+    may_overflow = function is operator.mul and type(result) is int
+    if op is not None and {*kinds} <= {int, float} and not may_overflow:
         tensor = apply(op, inputs)
     else:
         tensor = apply(python, inputs, {"function": function, "kinds": kinds})
@@ -226,8 +234,7 @@ for _name, _symbol in _SYMBOLS.items():
     if hasattr(int, f"__r{_name}__"):
         setattr(Number, f"__r{_name}__", _binary(_function, _symbol, swapped=True))
 for _function in (
-    operator.neg, operator.pos, operator.invert, abs, bool, round, divmod,
-    math.floor, math.ceil, math.trunc,
+    operator.neg, operator.pos, operator.invert, abs, bool, round, math.floor, math.ceil, math.trunc
 ):  # fmt: skip
     setattr(Number, f"__{_function.__name__}__", _following(_function))
 for _function in (float, int, complex, operator.index, hash, str, repr, format):

@@ -165,6 +165,9 @@ FIXTURES: dict[int, Any] = {
 BUILTINS: dict[str, Callable[..., Any]] = {
     "isinstance": lambda x, kinds: isinstance(_as_in_plain(x), kinds),
     "hasattr": lambda x, name: hasattr(_as_in_plain(x), name),
+    "getattr": lambda x, name, *default: getattr(
+        x if hasattr(plain := _as_in_plain(x), name) else plain, name, *default
+    ),
     "type": lambda x, *more: type(x, *more) if more else type(_as_in_plain(x)),
     "float": _following(float),
     "int": _following(int),

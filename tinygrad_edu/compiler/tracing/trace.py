@@ -149,15 +149,15 @@ class Trace:
         return result
 
     def _check_strangers(self) -> None:
-        """A Tensor that the guard never saw must not outlive the trace."""
+        """A Tensor that was used unguarded is a constant, so it must be the function's own."""
         capture = self.capture
         capture.health = None
         capture.views.clear()
         for log in self.guard.logs.values():
             log.added.clear()
         gc.collect(0)
-        for tensor in (reference() for reference in capture.strangers):
-            if tensor is not None and id(tensor) not in self.guard.states:
+        for reference in capture.strangers:
+            if (tensor := reference()) is not None:
                 refuse(
                     f"it keeps a tensor of shape {tensor.shape} where no guard can look",
                     "Keep it in a variable, an attribute, a list or a dict.",

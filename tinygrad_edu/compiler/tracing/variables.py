@@ -181,7 +181,7 @@ class Variables:
             source = call(_attribute_of, name, at) if get() is MISSING else f"{name}.{key}"
             self._add(path, source, get, put, partial(call, put_attribute, name, at))
 
-    def watch_attributes(self, holder: Any, name: str, path: str, loose: bool) -> None:
+    def watch_attributes(self, holder: Any, name: str, path: str) -> None:
         """Watches the attributes of an object, class or module, and those that it inherits."""
         for base in (*_classes(holder), type(holder)):
             if base is not holder and not kinds.is_fixture(base):
@@ -190,9 +190,9 @@ class Variables:
                 watch = partial(self._attribute, holder, name, f"{path}.", key)
                 self.once_mentioned(_triggers(holder, key), watch)
         if hasattr(holder, "__dict__"):
-            self._namespace(holder, name, path, loose)
+            self._namespace(holder, name, path)
 
-    def _namespace(self, holder: Any, name: str, path: str, loose: bool) -> None:
+    def _namespace(self, holder: Any, name: str, path: str) -> None:
         script, variables = self.script, vars(holder)
         if isinstance(holder, type):
             source = script.constant(variables)
@@ -201,10 +201,9 @@ class Variables:
             source = script.let(f"{name}.__dict__")
             watch = partial(self._item, variables, source, f"{path}.")
         keys = _own_keys(variables)
-        same = (
-            f"[*{source}] == {script.constant(keys)}" if loose else f"len({source}) == {len(keys)}"
+        script.require(
+            f"[*{source}] == {script.constant(keys)}", f"{path} gained or lost an attribute"
         )
-        script.require(same, f"{path} gained or lost an attribute")
         self._namespaces.append((holder, set(keys), watch))
 
         for key in keys:
@@ -215,7 +214,7 @@ class Variables:
                 check = partial(self._require_no_members, source, path, key, value)
                 self.once_mentioned(["tg.vars"], check)
             elif f"tg.{key}" in triggers:
-                triggers.append("tg.vars")
+                triggers += ["tg.vars", "tg.getattr"]
             self.once_mentioned(triggers, partial(watch, key))
 
     def _require_no_members(self, source: str, path: str, key: str, value: Any) -> None:
