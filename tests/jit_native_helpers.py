@@ -79,12 +79,12 @@ def natively(f, *examples):
         runs.append((outputs := run(*args)) is not None)
         return outputs
 
-    with mock.patch.object(link.Executable, "run", watched):
-        jitted(*examples)
+    jitted(*examples)
 
     def call(*arrays):
         runs.clear()
-        results = jitted(*arrays)
+        with mock.patch.object(link.Executable, "run", watched):
+            results = jitted(*arrays)
         assert runs == [True]
         return results
 

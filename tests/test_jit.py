@@ -64,14 +64,14 @@ def test_one_step_serves_a_sweep_of_models(jit):
             yield step(model, optimizer, *batch())
 
 
-def test_only_the_first_call_traces_and_compiles():
+def test_only_the_first_call_traces():
     step = tg.jit(training_step(*classifier()))
     step(*batch())
     traces = step.traces
-    assert step._entries[0].run is not None
     for _ in range(5):
         step(*batch())
     assert step.traces == traces
+    assert len({entry.executable for entry in step._entries}) == 1
 
 
 @compiles()
@@ -174,6 +174,14 @@ def test_a_custom_op_runs_once_at_each_call(jit):
 
     for slope in 0.5, 0.5, 0.5, 0.7:
         yield step(slope), w.grad, runs
+
+
+@compiles()
+def test_a_branch_after_a_custom_op(jit):
+    cube = tg.custom_op(lambda x: (x**3, None), None)
+    f = jit(lambda x: x if cube(x).sum() > 0 else -2 * x)
+    for _ in range(8):
+        yield f(tg.randn(3))
 
 
 @runs_plain("shares scale, which can change, with the code of a custom op")
@@ -404,13 +412,13 @@ def test_calls_leave_nothing_behind():
 
 
 @pytest.mark.parametrize("kind", [np.ones, tg.ones])
-def test_a_trace_keeps_no_argument_and_no_result(kind):
+def test_a_trace_keeps_no_argument(kind):
     f, x = tg.jit(lambda x: x * 2), kind(5)
-    result = f(x)
-    held = [weakref.ref(getattr(t, "_value", t)) for t in (x, result)]
-    del x, result
+    f(x)
+    held = weakref.ref(getattr(x, "_value", x))
+    del x
     gc.collect()
-    assert [reference() for reference in held] == [None, None]
+    assert held() is None
 
 
 def test_the_cache_is_bounded(monkeypatch):

@@ -6,6 +6,7 @@ import random
 import threading
 import time
 import types
+import warnings
 from collections import defaultdict, deque, namedtuple
 from dataclasses import dataclass
 
@@ -551,3 +552,38 @@ def test_a_refusal_cannot_be_swallowed(jit):
             return 0
 
     yield 0 < f() < f() < f()
+
+
+# Stand-ins behave as what they stand for
+
+
+@compiles()
+def test_an_array_has_no_attributes_of_a_tensor(jit):
+    f = jit(lambda x: x * getattr(x, "requires_grad", 7))
+    yield f(np.ones(2)), f(np.ones(2)), f(X)
+
+
+@compiles()
+def test_astype_without_a_copy_gives_the_array_itself(jit):
+    @jit
+    def f(x):
+        y = x.astype(float, copy=False)
+        y += 1
+
+    for x in np.zeros(2), np.zeros(2), np.zeros(2, int):
+        yield f(x), x
+
+
+@runs_plain("a dict or a set")
+def test_an_element_as_a_key(jit):
+    f = jit(lambda labels: {1: 0.5}.get(labels[0], 2.0))
+    yield f(np.array([1])), f(np.array([0])), f(np.array([1]))
+
+
+@compiles()
+def test_python_s_integers_do_not_overflow(jit):
+    f = jit(lambda k, n: (k.item() * 2**60, divmod(100, n)))
+    for n in 1, 2, 3:
+        yield f(tg.Tensor(n), n)
+    with warnings.catch_warnings(action="ignore"):
+        yield f(tg.Tensor(9), 9)

@@ -1,11 +1,12 @@
 """Whatever Python state a function reads, the jitted function follows it when it changes."""
 
+import ctypes
 import functools
 import os
 import sys
 import threading
 import types
-from collections import namedtuple
+from collections import defaultdict, namedtuple
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -169,6 +170,17 @@ def in_argument_of_a_custom_op():
 def in_array_changed_in_place():
     array = np.zeros(2)
     return lambda: array[1], array.fill
+
+
+def in_default_of_a_dict():
+    table = defaultdict(float)
+
+    def read():
+        value = table["rate"]
+        table.clear()
+        return value
+
+    return read, lambda new: setattr(table, "default_factory", lambda: new)
 
 
 def in_tensor():
@@ -433,3 +445,69 @@ def test_tracing_again_and_again_is_reported_with_its_cause(jit):
     f = jit(lambda n: X[:1].repeat(n))
     for n in range(40):
         yield f(n)
+
+
+@pytest.mark.parametrize("kind", [nn.RNN, nn.LSTM, nn.GRUCell])
+@compiles(traces=2)
+def test_weights_that_a_layer_finds_by_a_computed_name(jit, kind):
+    layer = kind(3, 2)
+
+    @jit
+    def f(x):
+        out = layer(x)[0].sum()
+        return (out + sum((p * p).sum() for p in layer.parameters())).detach()
+
+    for _ in range(4):
+        yield f(X[None])
+        for p in layer.parameters():
+            p.data += 0.5
+
+
+@compiles()
+def test_one_attribute_gives_way_to_another(jit):
+    class Settings:
+        rate = 2
+
+    settings = Settings()
+    settings.note = ""
+    f = jit(lambda: X * settings.rate)
+    yield f(), f()
+    del settings.note
+    settings.rate = 3
+    yield f()
+
+
+@compiles()
+def test_a_layer_changes_its_class(jit):
+    layer = nn.Tanh()
+    f = jit(lambda: layer(X))
+    yield f(), f()
+    layer.__class__ = nn.Sigmoid
+    yield f()
+
+
+@compiles()
+def test_a_gradient_changes_its_shape(jit):
+    w = tg.ones(100_000, requires_grad=True)
+    w.grad = tg.ones(100_000)
+    f = jit(lambda: w.grad.sum())
+    yield f(), f()
+    w.grad.data = tg.ones(2)
+    yield f()
+
+
+@runs_plain("cannot follow what any c_double holds")
+def test_a_value_in_a_field_of_a_c_object(jit):
+    shared = ctypes.c_double(1)
+    f = jit(lambda: X * shared.value)
+    for value in 1, 1, 2:
+        shared.value = value
+        yield f()
+
+
+@runs_plain("rand()")
+def test_another_library_s_random_numbers(jit):
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    f = jit(lambda: X * torch.rand(3).numpy())
+    yield f(), f(), f()

@@ -79,3 +79,42 @@ def test_a_user_s_optimizer_compiles():
 def test_each_schedule_steps_inside_a_compiled_step(make):
     results = [weights_after(wrap, tg.optim.Adam, make) for wrap in (tg.jit, lambda f: f)]
     np.testing.assert_allclose(*results, rtol=1e-9)
+
+
+def swish_forward(x):
+    s = 1 / (1 + np.exp(-x))
+    return x * s, (x, s)
+
+
+def swish_backward(dout, cache):
+    x, s = cache
+    return dout * s * (1 + x * (1 - s))
+
+
+@pytest.mark.parametrize("activation", [tg.tanh, tg.custom_op(swish_forward, swish_backward)])
+def test_a_new_function_resumes_bit_for_bit(activation, tmp_path):
+    def train(steps, resume=False):
+        tg.manual_seed(0)
+        model = nn.Sequential(nn.Linear(30, 40), nn.Dropout(), nn.Linear(40, 3))
+        optimizer = tg.optim.Adam(model.parameters(), lr=0.05)
+        if resume:
+            weights, averages, rng = tg.load(tmp_path / "state")
+            model.load_state_dict(weights)
+            optimizer.load_state_dict(averages)
+            tg.set_rng_state(rng)
+
+        @tg.jit
+        def step(x):
+            optimizer.zero_grad()
+            activation(model(x)).mean().backward()
+            optimizer.step()
+
+        for _ in range(steps):
+            step(tg.randn(33, 30))
+        state = [model.state_dict(), optimizer.state_dict(), tg.get_rng_state()]
+        tg.save(state, tmp_path / "state")
+        return [p.numpy().tobytes() for p in model.parameters()]
+
+    whole = train(6)
+    train(3)
+    assert train(3, resume=True) == whole

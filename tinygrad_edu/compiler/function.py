@@ -8,7 +8,7 @@ import threading
 import types
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Generic, NamedTuple, ParamSpec, TypeVar, cast
 from weakref import WeakValueDictionary
 
 from tinygrad_edu.callers import warn
@@ -29,23 +29,12 @@ FREE_TRACES = 16  # after these, one more is allowed for each CALLS_PER_TRACE ca
 CALLS_PER_TRACE = 200
 
 
-class _Entry:
-    """One trace. Its program is compiled when it is first needed."""
+class _Entry(NamedTuple):
+    """What is kept of a trace, and its program as machine code."""
 
-    def __init__(self, trace: Trace, pool: Pool) -> None:
-        self._pool = pool
-        self.replay, self.program, self.latest = trace.replay, trace.program, trace.latest
-        self.run: Callable[..., Any] | None = None
-        self._executable: Executable | None = None
-
-    def compiled(self) -> Executable:
-        if self._executable is None:
-            self._executable = Executable(self.program, self._pool)
-            self.run = self._executable.run
-        return self._executable
-
-    def compile_and_run(self, *inputs: Any) -> Any:
-        return self.compiled().run(*inputs)
+    replay: Replay
+    latest: list[Any]
+    executable: Executable
 
 
 class Jitted(Generic[P, R]):
@@ -68,7 +57,7 @@ class Jitted(Generic[P, R]):
         self._entries: list[_Entry] = []  # the one used last comes first
         self._refused: list[Replay] = []  # guards that pass for calls which cannot be compiled
         self._history = History()
-        self._pool: Pool = WeakValueDictionary()  # the memory that its traces share
+        self._pool: Pool = WeakValueDictionary()  # the memory and code that its traces share
         self._lock = threading.RLock()
         self._calls = 0
         self._cause = ""  # why the latest trace that was dropped was no use
@@ -86,9 +75,8 @@ class Jitted(Generic[P, R]):
                 self._calls += 1
                 cause: Any = None
                 if self._entries:
-                    entry = self._entries[0]
-                    run = entry.run or entry.compile_and_run
-                    result: R = entry.replay(args, kwargs, recording, run)
+                    replay, _, executable = self._entries[0]
+                    result: R = replay(args, kwargs, recording, executable.run)
                     if type(result) is not Miss:
                         return result
                     cause = result
@@ -105,7 +93,7 @@ class Jitted(Generic[P, R]):
         for entry in untried:
             if cause is NOT_FINITE:
                 break
-            result = entry.replay(*call.given, entry.run or entry.compile_and_run)
+            result = entry.replay(*call.given, entry.executable.run)
             if type(result) is not Miss:
                 self._put_first(entry)
                 return result
@@ -139,14 +127,24 @@ class Jitted(Generic[P, R]):
         if (refusal := trace.run()) is not None:
             return self._decline(trace, refusal)
         self.traces += 1
-        result = trace.replay(*call.given, trace.results)
+        entry = self._compiled(trace)
+        # The trace's own results differ in rounding, so a resumed run would not be bit for bit.
+        # They serve only where a custom op must not run twice.
+        run = trace.results if trace.calls.op_keeps_state else entry.executable.run
+        result = trace.replay(*call.given, run)
         if type(result) is Miss:
             self._cause = f"during the call, {result}"
             return call.plain()
-        self._put_first(_Entry(trace, self._pool))
-        if self.traces == 1 and not trace.runs_custom_code:
+        self._put_first(entry)
+        if self.traces == 1 and not trace.calls.op_keeps_state:
             self._prepare_next(call)
         return result
+
+    def _compiled(self, trace: Trace) -> _Entry:
+        """Traces that differ only in their guards share their machine code."""
+        key = Executable, trace.program.signature()
+        executable = self._pool.get(key) or Executable(trace.program, self._pool)
+        return _Entry(trace.replay, trace.latest, self._pool.setdefault(key, executable))
 
     def _prepare_next(self, call: Call) -> None:
         """Compiles what the second call will need, so that only the first is slow.
@@ -157,10 +155,8 @@ class Jitted(Generic[P, R]):
         if self._entries[0].replay(*call.given, lambda *inputs: None) is not STOPPED:
             self.traces += 1
             trace = Trace(call, self._history)
-            if trace.run() is not None:
-                return
-            self._put_first(_Entry(trace, self._pool))
-        self._entries[0].compiled()
+            if trace.run() is None:
+                self._put_first(self._compiled(trace))
 
     def _decline(self, trace: Trace, refusal: Refusal) -> Any:
         """Leaves this call, and those like it, to the plain function."""
@@ -193,7 +189,7 @@ class Jitted(Generic[P, R]):
             raise RuntimeError(
                 f"{self._name} has no program: it has not been called, or ran as plain Python."
             )
-        return self._entries[0].compiled()
+        return self._entries[0].executable
 
     @property
     def program(self) -> str:

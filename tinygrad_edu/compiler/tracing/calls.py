@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from tinygrad_edu.compiler.errors import refuse
+from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.randomness import Generators
 from tinygrad_edu.compiler.tracing.variables import EVERYTHING, Variables
 from tinygrad_edu.tensor import apply
@@ -21,7 +22,7 @@ _OUTSIDE_WORLD = {
     "time", "posix", "nt", "io", "_io", "_socket", "_queue", "_sqlite3", "_random", "select",
 }  # fmt: skip
 _OUTSIDE_CALLS = {
-    "__import__", "print", "input", "breakpoint", "globals", "ContextVar.set",
+    "__import__", "print", "open", "input", "breakpoint", "globals", "ContextVar.set",
     "start_new_thread", "start_joinable_thread",
     "datetime.now", "datetime.utcnow", "date.today", "datetime.today",
 }  # fmt: skip
@@ -80,6 +81,7 @@ class Calls:
     def __init__(self, variables: Variables, generators: Generators) -> None:
         self.variables, self.generators = variables, generators
         self.op_raised = False
+        self.op_keeps_state = False  # whether it could matter if a custom op ran twice
         self.custom_reads: set[str] = set()  # the names in the code of custom ops
         self.custom_writes: set[str] = set()
         self._seen: dict[int, types.CodeType] = {}
@@ -134,6 +136,7 @@ class Calls:
             names, free = _names_in(frame.f_code), frame.f_code.co_freevars
             self.custom_reads.update(names.variables, names.attributes, free)
             self.custom_writes.update(set(names.stored) - set(frame.f_code.co_cellvars))
+            self.op_keeps_state |= bool(self.custom_writes) or _reaches_state(frame, names)
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -158,6 +161,18 @@ def _is_users(frame: types.FrameType) -> bool:
     """Whether the code is not Python's own. A user's module may bear a name such as `code`."""
     is_standard = frame.f_code.co_filename.startswith(("<frozen", sys.base_prefix))
     return not (is_standard and _package(frame) in sys.stdlib_module_names)
+
+
+def _reaches_state(frame: types.FrameType, names: Names) -> bool:
+    """Whether code can see something that outlasts its call, and that it might change."""
+    outside = [frame.f_globals.get(name) for name in names.variables]
+    outside += map(frame.f_locals.get, frame.f_code.co_freevars)
+    outside += filter(kinds.has_attributes, frame.f_locals.values())
+    is_inert = all(
+        kinds.is_value(x) or kinds.is_fixture(x) or isinstance(x, types.FunctionType)
+        for x in outside
+    )
+    return not is_inert or bool(names.imported) or not _OUTSIDE_CALLS.isdisjoint(names.variables)
 
 
 def _check_builtin(function: Any, frame: types.FrameType) -> None:

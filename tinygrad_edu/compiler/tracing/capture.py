@@ -9,6 +9,7 @@ import numpy as np
 from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.tracing import kinds
 from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain
+from tinygrad_edu.compiler.tracing.calls import Calls
 from tinygrad_edu.compiler.tracing.guard import Guard
 from tinygrad_edu.compiler.tracing.indices import with_arrays
 from tinygrad_edu.compiler.tracing.numbers import Computed, Given, Number, pinned, value_of
@@ -39,14 +40,14 @@ class Capture(Observer):
     strangers  the Tensors that the guard has not seen. Most are the function's own
     """
 
-    def __init__(self, guard: Guard) -> None:
-        self.guard = guard
+    def __init__(self, guard: Guard, calls: Calls) -> None:
+        self.guard, self.calls = guard, calls
         self.steps: list[Step] = []
         self.inputs: dict[Step, TensorState | Given] = {}
         self.health: Array = None
         self.strangers: list[weakref.ref[Tensor]] = []
         self.settings: set[int] = set()
-        self.branches = self.runs_custom_code = False
+        self.branches = False
         self._by_value: dict[Any, Step] = {}
         self._pinned: set[Step] = set()
         self._read_only: set[Step] = set()
@@ -107,7 +108,6 @@ class Capture(Observer):
         if op.impure or not all(map(self.is_constant, inputs)):
             fixed = {key: x if key == "cache" else self._setting(x) for key, x in settings.items()}
             step = Step(step.value, op, inputs, fixed)
-            self.runs_custom_code |= "cache" in settings
         if type(out) is np.ndarray and (op is logic.where_op or is_from_array):
             self._true_arrays.add(step)
         return self._add(step).value
@@ -116,7 +116,7 @@ class Capture(Observer):
         step = self.used(tensor)
         if self.is_constant(step):
             return
-        if how == "bool()" and not self.runs_custom_code:  # which could not be run again
+        if how == "bool()" and not self.calls.op_keeps_state:  # the call may have to start again
             self.branches = True
             self._add(Step(np.array(True), expect, (step,), {"truth": bool(step.value)}))
         else:

@@ -244,15 +244,11 @@ class Guard:
         watch_name = functools.partial(self._value, state.label, f"{name}.name", path, False)
         self.variables.once_mentioned([".name"], watch_name)
 
-        # Most steps throw the old gradient away unread, so it is checked only as far as needed.
         if (grad := tensor._grad) is None or id(grad) in self._shown:
             self.visit(grad, f"{name}._grad", f"{path}.grad")
         else:
-            at = script.let(f"{name}._grad")
-            script.require(f"{at} is not None", f"{path}.grad changed")
-            self.inputs.follow(
-                self._remember(grad, grad, at), at, f"{at}._value", f"{path}.grad", True
-            )
+            self._remember(grad, grad, at := script.let(f"{name}._grad"))
+            self.inputs.gradient(grad, at, f"{path}.grad")
 
     def _container(self, container: Any, name: str, path: str, loose: bool) -> None:
         script, before = self.script, entries(container)

@@ -23,7 +23,6 @@ class Inputs:
     def tensor(self, tensor: Tensor, name: str, path: str, loose: bool) -> TensorState:
         script = self.script
         state = self.follow(tensor, name, script.let(f"{name}._value"), path, loose)
-        state.is_unchecked = True
         node, cause = script.let(f"{name}._node"), f"{path} changed its requires_grad or its graph"
         if state.role == "constant" and not state.hooks:
             script.require(f"{node} is None or not ({node}.requires_grad or {node}.hooks)", cause)
@@ -32,6 +31,11 @@ class Inputs:
         else:
             script.require(f"{script.call(role_of, node)} == '{state.role}'", cause)
         return state
+
+    def gradient(self, grad: Tensor, name: str, path: str) -> None:
+        """Most steps throw the old gradient away unread, so it is checked only if it is used."""
+        self.script.require(f"{name} is not None", f"{path} changed")
+        self.follow(grad, name, f"{name}._value", path, True).is_gradient = True
 
     def array(self, array: Any, name: str, path: str, is_argument: bool) -> Any:
         """Returns the array's stand-in."""
@@ -67,7 +71,8 @@ class Inputs:
         There is no need for an array that the last call `stored`, as those never change.
         """
         for state in self.states.values():
-            checks = [self._like(state.value, state.source)] * state.is_unchecked
+            is_unchecked = state.array is None and (state in inputs or not state.is_gradient)
+            checks = [self._like(state.value, state.source)] * is_unchecked
             if state in inputs and state.value.ndim:
                 strides = self.script.constant(state.value.strides)
                 checks.append(f"{state.source}.strides == {strides}")

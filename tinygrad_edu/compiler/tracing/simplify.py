@@ -21,7 +21,6 @@ _CHECKED = ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid", "inv", "s
 class Program:
     """Steps in order. Only constants and numbers keep their values; the rest keep their shapes.
 
-    checked  the last output, if it is a sum that the commit tests for NaN and inf
     labels   a name for each input
     strides  the layout of each input that is an array
     layouts  that of each output in the trace, which the next trace will have been made for
@@ -30,7 +29,6 @@ class Program:
     steps: list[Step]
     inputs: list[Step]
     outputs: list[Step]
-    checked: Step | None
     labels: dict[Step, str]
     strides: dict[Step, tuple[int, ...]]
     layouts: dict[Step, tuple[int, ...]]
@@ -40,6 +38,21 @@ class Program:
 
     def is_constant(self, step: Step) -> bool:
         return step.op is None and step not in self.labels
+
+    def signature(self) -> Any:
+        """Equal for two programs that compile to the same thing."""
+        position = {step: i for i, step in enumerate(self.steps)}
+
+        def described(step: Step) -> Any:
+            if self.is_constant(step):
+                return _constant_signature(step.value)
+            op, inputs, settings = _signature(step)
+            kind = type(step.value), np.shape(step.value), np.result_type(step.value)
+            source = self.labels.get(step), self.strides.get(step)
+            return op, tuple(position.get(x, x) for x in inputs), settings, kind, source
+
+        outputs = [(position[step], self.layouts[step]) for step in self.outputs]
+        return *map(described, self.steps), *outputs
 
 
 def may_refuse(step: Step) -> bool:
@@ -63,8 +76,8 @@ def _signature(step: Step) -> Any:
 
 
 def _spelt(setting: Any) -> Any:
-    if isinstance(setting, dict | list | tuple):
-        return tuple(map(_spelt, setting.items() if isinstance(setting, dict) else setting))
+    if type(setting) is dict or isinstance(setting, list | tuple):
+        return type(setting), *map(_spelt, setting.items() if type(setting) is dict else setting)
     return repr(setting) if is_value(setting) else id(setting)
 
 
@@ -72,7 +85,7 @@ def _constant_signature(value: Array) -> Any:
     return (value.dtype, value.shape, value.tobytes()) if value.size <= 4096 else id(value)
 
 
-def simplify(capture: Capture, outputs: list[Step], checked: bool) -> Program:
+def simplify(capture: Capture, outputs: list[Step]) -> Program:
     """The program that gives `outputs`."""
     same_as: dict[Step, Step] = {}
     first: dict[Any, Step] = {}
@@ -101,7 +114,4 @@ def simplify(capture: Capture, outputs: list[Step], checked: bool) -> Program:
     for step in steps:
         if step.op is not None or step in strides:
             step.value = blank(step.value.shape, step.value.dtype)
-    outputs = [same_as[step] for step in outputs]
-    return Program(
-        steps, inputs, outputs, outputs[-1] if checked else None, labels, strides, layouts
-    )
+    return Program(steps, inputs, [same_as[x] for x in outputs], labels, strides, layouts)

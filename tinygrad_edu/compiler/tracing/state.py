@@ -143,7 +143,7 @@ class TensorState:
         self.grad, self.logits, self.base = tensor._grad, tensor._logits, tensor._base
         self.hooks = self.node.hooks if self.node else None
         self.role = role_of(self.node)
-        self.is_unchecked = self.was_written = False
+        self.is_gradient = self.was_written = False
 
     def undo(self) -> None:
         tensor = self.tensor

@@ -70,11 +70,8 @@ class Trace:
     def __init__(self, call: Call, history: History) -> None:
         self.call, self.script = call, Script()
         self.guard = Guard(self.script, history)
-        self.capture = Capture(self.guard)
-
-    @property
-    def runs_custom_code(self) -> bool:
-        return self.capture.runs_custom_code
+        self.calls = Calls(self.guard.variables, self.guard.generators)
+        self.capture = Capture(self.guard, self.calls)
 
     def run(self) -> Refusal | None:
         """Makes the trace, or says why not."""
@@ -103,7 +100,9 @@ class Trace:
         guard.history.begin()
         guard.generators.start()
         try:
-            commit = Commit(self.capture, self._observe())
+            result = self._observe()
+            self._check_repeatable(result)
+            commit = Commit(self.capture, result)
             for place in guard.variables.places:
                 if isinstance(place, Contents) and place.was_appended_to():
                     guard.history.appended_to.add(place.path)
@@ -117,7 +116,6 @@ class Trace:
         script.require(f"len(args) == {len(args)}", "the number of arguments changed")
         keys = f"[*kwargs] == {script.constant([*kwargs])}" if kwargs else "not kwargs"
         script.require(keys, "the keyword arguments changed")
-        calls = Calls(guard.variables, guard.generators)
         try:
             shown = guard.visit(function, script.constant(function), "self")
             positional = [
@@ -128,25 +126,26 @@ class Trace:
                 key: guard.visit(x, f"kwargs[{script.constant(key)}]", key, loose=True)
                 for key, x in kwargs.items()
             }
-            with switched(observer=self.capture), calls.following():
-                result = shown(*positional, **named)
+            with switched(observer=self.capture), self.calls.following():
+                return shown(*positional, **named)
         finally:
             guard.variables.watch_added()
+
+    def _check_repeatable(self, result: Any) -> None:
         if _has(result, "live") and self.call.has("leaf"):
             refuse(
                 "an argument needs a gradient, and so the result must keep its graph",
                 "Call backward() inside the function, or call the function under tg.no_grad().",
             )
-        if calls.op_raised:
+        if self.calls.op_raised:
             refuse("it catches an error that an op raised", "Check the input before the call.")
-        guard.generators.check_unchanged()
-        for place in guard.variables.places:
-            if _is_shared_with_an_op(place, calls, self.capture):
+        self.guard.generators.check_unchanged()
+        for place in self.guard.variables.places:
+            if _is_shared_with_an_op(place, self.calls, self.capture):
                 refuse(
                     f"it shares {place.path}, which can change, with the code of a custom op",
                     "Give the op Tensors, arrays and numbers as its arguments.",
                 )
-        return result
 
     def _check_strangers(self) -> None:
         """A Tensor that was used unguarded is a constant, so it must be the function's own."""
@@ -164,8 +163,9 @@ class Trace:
                 )
 
     def _finish(self, commit: Commit) -> None:
-        self._outputs = [step.value.copy("K") for step in commit.outputs]
-        self.program = simplify(self.capture, commit.outputs, bool(commit.health))
+        if self.calls.op_keeps_state:
+            self._outputs = [step.value.copy("K") for step in commit.outputs]
+        self.program = simplify(self.capture, commit.outputs)
         commit.write(self.program)
         self.latest = commit.latest
         self.replay = self.script.function("args, kwargs, recording, run")
