@@ -33,7 +33,7 @@ def main(arguments=None):
     parser.add_argument("--rate", type=float, default=1e-4, help="the learning rate")
     args = parser.parse_args(arguments)
     if args.data:
-        x, y = read_two_columns(args.data)
+        x, y, _ = read_two_columns(args.data)
     else:
         random = np.random.default_rng(0)
         x = random.uniform(0, 20, 100)

@@ -74,8 +74,8 @@ def main(argv=None):
     parser = command_line(__doc__, data="a CSV file of two columns, such as rooms and price")
     arguments = parser.parse_args(argv)
     if arguments.data:
-        x, y = read_two_columns(arguments.data)
-        labels = {"xlabel": "first column", "ylabel": "second column", "title": arguments.data.name}
+        x, y, names = read_two_columns(arguments.data)
+        labels = {"xlabel": names[0], "ylabel": names[1], "title": arguments.data.name}
     else:
         table = load_diabetes(scaled=False)
         x, y = table.data[:, table.feature_names.index("bmi")], table.target
@@ -87,6 +87,7 @@ def main(argv=None):
         parser.error("the first column hardly ever changes, so it predicts nothing.")
 
     tg.manual_seed(0)
+    labels = {role: text.replace("$", r"\$") for role, text in labels.items()}  # $ starts maths
     axes = plt.figure(figsize=(7, 4.5)).add_subplot(**labels)
     axes.plot(x_train, y_train, ".", color="0.75", label="training")
     axes.plot(x_test, y_test, ".", color="0.3", label="held out")

@@ -35,7 +35,7 @@ def _is_broken_row(numbers, separator):
 
 
 def read_two_columns(path):
-    """x and y from a CSV file of two columns of numbers, under any titles and headers."""
+    """x, y and their names, from a CSV file of two columns of numbers under any titles."""
     if not path.is_file():
         sys.exit(f"There is no file {path}.")
     lines = path.read_text(encoding="utf-8-sig", errors="replace").splitlines()
@@ -60,7 +60,7 @@ def read_two_columns(path):
             "decimals, and nothing for thousands."
         )
     print(f"{len(rows)} rows. x is {header[0]}, and y is {header[1]}.")
-    return np.array(rows).T
+    return *np.array(rows).T, header
 
 
 def read_cats(folder):

@@ -84,7 +84,8 @@ def test_published_deep_network(run, shared_data):
 )
 def test_two_columns_as_people_save_them(tmp_path, text):
     (path := tmp_path / "points.csv").write_text(text, encoding="utf-8")
-    assert read_two_columns(path).tolist() == [[1.5, 3], [2, -4]]
+    x, y, _ = read_two_columns(path)
+    assert (x.tolist(), y.tolist()) == ([1.5, 3], [2, -4])
 
 
 @pytest.mark.parametrize(
