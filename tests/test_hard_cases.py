@@ -291,7 +291,7 @@ def test_slices_of_held_probabilities_all_reach_their_gradient():
 def test_whole_powers_are_numpys(exponent):
     x = np.array([-inf, -2.5, -1, -0.0, 0, 0.3, 1e200, inf, nan])
     with np.errstate(all="ignore"):
-        assert_allclose(tg.Tensor(x) ** exponent, np.power(x, exponent), rtol=1e-15)
+        assert_allclose(tg.Tensor(x) ** exponent, x**exponent, rtol=1e-15)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64, np.int64])

@@ -29,8 +29,10 @@ def _flat(g: Array, out: Array, *operands: Array) -> Array:
 
 
 def _power(x: Array, y: Array) -> Array:
-    if type(x) is not np.ndarray or x.dtype.kind != "f" or type(y) not in (int, float) or y % 1:
+    if type(x) is not np.ndarray or x.dtype.kind != "f" or type(y) not in (int, float):
         return np.power(x, y)
+    if y % 1:
+        return x**y  # which takes y = 0.5 as sqrt in every release of NumPy
     if y in (2, 3):
         return x * x if y == 2 else x * x * x
     size = np.power(np.abs(x), y)  # NumPy is twenty times slower on a negative base
