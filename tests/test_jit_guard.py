@@ -511,3 +511,27 @@ def test_another_library_s_random_numbers(jit):
     torch.manual_seed(0)
     f = jit(lambda: X * torch.rand(3).numpy())
     yield f(), f(), f()
+
+
+def test_a_first_call_at_a_debugger_s_prompt_freezes_nothing():
+    rate = 2
+    f, tracer = tg.jit(lambda: rate * 1.5), sys.gettrace()
+
+    def prompt(frame, event, argument):
+        sys.settrace(tracer)
+        f()
+
+    sys.settrace(prompt)
+    scaled(1)
+    rate = 4
+    assert f() == 6
+
+
+@compiles()
+def test_getattr_runs_a_property_once(jit):
+    class Source:
+        noise = property(lambda self: tg.randn(3))
+
+    source = Source()
+    f = jit(lambda name: getattr(source, name))
+    yield f("noise"), f("noise"), f("noise")

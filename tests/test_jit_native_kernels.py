@@ -98,3 +98,9 @@ def test_convolution_and_pooling(data, dtype, host, random):
 
     shapes = (batch, groups * n_in, side, side + 1), (groups * n_out, n_in, kernel, kernel)
     check(f, [*shapes, (groups * n_out,)], dtype, host, random)
+
+
+@pytest.mark.parametrize("length", [1, 7, 130, 70_000])
+def test_dot_product_and_norm(length):
+    x, y = np.random.default_rng(0).normal(size=(2, length))
+    assert_compiles(lambda x, y: (x.astype(float) @ y, tg.linalg.norm(y)), x.astype("f"), y)

@@ -22,5 +22,5 @@ refusals: ContextVar[list[Refusal]] = ContextVar("refusals")
 
 
 def refuse(problem: str, remedy: str = "") -> NoReturn:
-    refusals.get([]).append(Refusal(problem, remedy))
+    refusals.get([]).append(Refusal(problem, remedy))  # not the one raised, which holds frames
     raise Refusal(problem, remedy)

@@ -85,19 +85,18 @@ class Jitted(Generic[P, R]):
                 self._running = False
 
     def _search(self, call: Call, cause: Miss | None) -> Any:
-        """Serves a call for which the latest trace does not hold."""
+        """Serves a call that the latest trace missed, for this `cause`."""
         untried = self._entries[1:]
         if cause is BUSY:
-            with turns.lock:
+            with turns.lock:  # waits until the other thread's trace is over
                 untried = self._entries
-        for entry in untried:
-            if cause is NOT_FINITE:
-                break
+        for entry in untried if cause is not NOT_FINITE else ():
             result = entry.replay(*call.given, entry.executable.run)
             if type(result) is not Miss:
                 self._put_first(entry)
                 return result
-            cause = result if result is NOT_FINITE else cause
+            if result is NOT_FINITE:
+                return call.plain()
         # The plain function says where a NaN began, and adds to a graph, as under tg.grad.
         if cause is NOT_FINITE or call.has("live") or not self._may_trace(call, cause):
             return call.plain()

@@ -16,7 +16,7 @@ class Script:
         self.constants: dict[str, Any] = {}
         self._names: dict[int, str] = {}
         self._required: set[str] = set()
-        self._shared: dict[str, str] = {}
+        self._variables: dict[str, str] = {}
 
     def constant(self, value: Any) -> str:
         """The name under which the function sees this very object."""
@@ -31,24 +31,23 @@ class Script:
         return f"{self.constant(function)}({', '.join(arguments)})"
 
     def let(self, expression: str) -> str:
-        """A variable that holds the value of `expression`, computed here."""
-        if expression.isidentifier():
-            return expression
-        name = f"v{len(self.lines)}"
-        self.lines.append(f"{name} = {expression}")
-        return name
-
-    def shared(self, expression: str) -> str:
-        """As `let`, for an expression that need be computed only once."""
-        if expression not in self._shared:
-            self._shared[expression] = self.let(expression)
-        return self._shared[expression]
+        """A variable that holds the value of `expression`, which is computed only once."""
+        if not expression.isidentifier() and expression not in self._variables:
+            self._variables[expression] = name = f"v{len(self.lines)}"
+            self.lines.append(f"{name} = {expression}")
+        return self._variables.get(expression, expression)
 
     def require(self, condition: str, cause: str) -> None:
         """Makes the function give up unless `condition` holds."""
         if condition not in self._required:
             self._required.add(condition)
             self.lines.append(f"if not ({condition}): return {self.constant(Miss(cause))}")
+
+    def require_keys(self, source: str, keys: list[Any], cause: str) -> None:
+        self.require(f"[*{source}] == {self.constant(keys)}" if keys else f"not {source}", cause)
+
+    def require_type(self, source: str, example: Any, path: str) -> None:
+        self.require(f"type({source}) is {self.constant(type(example))}", f"{path} changed type")
 
     def attempt(self, cause: str) -> None:
         """Makes the function give up if any of the lines so far raises."""

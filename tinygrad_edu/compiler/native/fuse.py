@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
 from tinygrad_edu.compiler.native.values import Value, View
+from tinygrad_edu.program import in_order
 
 COSTS = {"divide": 8, "sqrt": 8, "exp": 20, "expm1": 40, "log": 35, "log1p": 45, "tanh": 30}
 """Roughly, in vector instructions. Anything else costs 1."""
@@ -28,13 +29,7 @@ class Fusion(NamedTuple):
 
 def needed_by(roots: Iterable[Value]) -> list[Value]:
     """The values that `roots` depend on, and they themselves, in the order of computing."""
-    found = list(dict.fromkeys(roots))
-    seen = set(found)
-    for value in found:
-        for arg in value.args:
-            if arg.base not in seen:
-                seen.add(arg.base)
-                found.append(arg.base)
+    found = in_order(roots, lambda value: [arg.base for arg in value.args])
     return sorted(found, key=lambda value: value.serial)
 
 

@@ -4,7 +4,6 @@ import functools
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -78,9 +77,10 @@ def _computed(step: Step, lowered: Lowered) -> View:
     site = Site(np.shape(step.value), np.result_type(step.value), [])
     arrays: list[Site | View] = [site, *views]
     try:
-        if not all(0 not in x.shape and is_native(x.dtype) for x in arrays):
+        rule = _rule_for(step.op)
+        if rule is None or not all(0 not in x.shape and is_native(x.dtype) for x in arrays):
             raise Unsupported
-        result = _rule_for(step.op)(site, *operands, **step.settings)
+        result = rule(site, *operands, **step.settings)
         result = result.astype(site.dtype).reshape(site.shape)
     except Unsupported:
         call = Value("call", site.shape, site.dtype, views, step)
@@ -90,13 +90,9 @@ def _computed(step: Step, lowered: Lowered) -> View:
     return result
 
 
-def _no_rule(*operands: Any, **settings: Any) -> View:
-    raise Unsupported
-
-
 @functools.lru_cache(maxsize=512)
-def _rule_for(op: Op) -> Callable[..., View]:
+def _rule_for(op: Op) -> Callable[..., View] | None:
     """Rules go by name, but a user's op may bear the name of one of ours."""
     modules = [x for name, x in list(sys.modules.items()) if name.startswith("tinygrad_edu.")]
     is_ours = any(op is x for module in modules for x in vars(module).values())
-    return RULES.get(op.name, _no_rule) if is_ours and not op.impure else _no_rule
+    return RULES.get(op.name) if is_ours and not op.impure else None

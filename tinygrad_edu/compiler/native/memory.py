@@ -90,11 +90,7 @@ class Layout(NamedTuple):
         return np.ndarray(self.shape, self.dtype, memory, 0, self.strides)
 
 
-def _references(arrays: list[Any]) -> list[int]:
-    return list(map(getrefcount, arrays))
-
-
-_UNSHARED = _references([object()])[0]
+[_UNSHARED] = map(getrefcount, [object()])  # the count for what only a list holds
 
 
 class Outputs:
@@ -114,7 +110,7 @@ class Outputs:
         if self._largest is not None and getrefcount(self._sets[0][self._largest]) != _UNSHARED:
             self._sets.reverse()
         arrays = self._sets[0]
-        if (counts := _references(arrays)) != self._all_unshared:
+        if (counts := list(map(getrefcount, arrays))) != self._all_unshared:
             for i, count in enumerate(counts):
                 if count != _UNSHARED:
                     arrays[i] = self._layouts[i].new_array()

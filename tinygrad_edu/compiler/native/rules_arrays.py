@@ -94,10 +94,8 @@ def _scatter_add(site: Site, *operands: Operand, keys: tuple[Key, ...], shape: S
 def _put(site: Site, x: Operand, values: Operand, *arrays: Operand, key: Key) -> View:
     if arrays:
         raise Unsupported
-    target, source = (
-        _indexed(site, canvas(site.shape, site.dtype), key, ())[0],
-        values.to(site.dtype),
-    )
+    target, _ = _indexed(site, canvas(site.shape, site.dtype), key, ())
+    source = values.to(site.dtype)
     if not target.size:
         return x.to(site.dtype)
     source = source.reshape(source.shape[max(source.ndim - target.ndim, 0) :])

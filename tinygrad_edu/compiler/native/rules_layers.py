@@ -3,12 +3,7 @@
 import numpy as np
 
 from tinygrad_edu.compiler.native.rule import Operand, Rules, Site
-from tinygrad_edu.compiler.native.rules_arrays import (
-    checked,
-    first_position,
-    matmul,
-    positions,
-)
+from tinygrad_edu.compiler.native.rules_arrays import checked, first_position, matmul, positions
 from tinygrad_edu.compiler.native.rules_maths import (
     absolute,
     below_peak,
@@ -205,8 +200,7 @@ def _conv_input_grad(
 
 def _is_first(site: Site, windows: Operand, peak: Operand) -> View:
     x = windows.to(windows.dtype)
-    first = first_position(x, peak.to(windows.dtype), 0)
-    return first.equals(positions(x.shape, 0))
+    return first_position(x, peak.to(x.dtype), 0).equals(positions(x.shape, 0))
 
 
 RULES: Rules = {

@@ -100,7 +100,7 @@ def _reducing(name: str) -> Callable[..., View]:
 
 
 def _sum_to(site: Site, x: Operand, shape: Shape) -> View:
-    return _reducing("add")(site, x, broadcast_axes(shape, x.shape), True)
+    return reduce("add", x.to(site.dtype), broadcast_axes(shape, x.shape))
 
 
 def _mean(x: View, axis: Shape, keepdims: bool = True, ddof: float = 0) -> View:

@@ -126,7 +126,8 @@ class View:
             return self.base.args[0].reshape(shape)
         if (matrix := regrouped(self.matrix[:-1], self.shape, shape)) is not None:
             return View(self.base, shape, np.concatenate([matrix, self.matrix[-1:]]))
-        return make("reshape", shape, self.dtype, [self.reshape(_squeezed(self.shape))])
+        squeezed = self.reshape(tuple(n for n in self.shape if n != 1))
+        return make("reshape", shape, self.dtype, [squeezed])
 
     def __getitem__(self, key: Any) -> View:
         """Indexing by ints, slices and None, with one int or slice for each leading axis."""
@@ -190,10 +191,6 @@ class View:
 
     def __invert__(self) -> View:
         return apply("not", self)
-
-
-def _squeezed(shape: Shape) -> Shape:
-    return tuple(n for n in shape if n != 1)
 
 
 def regrouped(steps: ArrayLike, old: Shape, new: Shape) -> Matrix | None:

@@ -51,11 +51,19 @@ class PlainArray(Tensor, Followed):
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Tensor:
         return super().astype(dtype) if copy or self.dtype != dtype else self
 
+    def as_in_plain(self, how: str = "") -> Any:
+        """What it stands for. If more than its type is wanted, `how` says by what."""
+        value = self._read(how) if how else self._value
+        return value[()] if observer() and observer().is_scalar(self) else value
+
     def __hash__(self) -> int:
-        return hash(self._read("a dict or a set")[()])
+        return hash(self.as_in_plain("a dict or a set"))
 
     def __repr__(self) -> str:
-        refuse("it turns an array into text", "Return the array, and format it after the call.")
+        return repr(self.as_in_plain("repr()"))
+
+    def __str__(self) -> str:
+        return str(self.as_in_plain("str()"))
 
     def _in_place(self, op: Op, other: Array) -> Any:
         if observer() is not None and observer().is_scalar(self):  # and so immutable

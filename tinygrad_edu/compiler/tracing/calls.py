@@ -144,6 +144,8 @@ class Calls:
         try:
             sys.setprofile(self._notice)
             yield
+            if not self._seen:  # Python turns the hook off at a debugger's prompt
+                refuse("it was called from a debugger")
             if sys.getprofile() != self._notice:  # as after an error in it that was caught
                 refuse("Python's profiling hook was changed", "Profile around the call.")
         finally:

@@ -4,6 +4,7 @@ import math
 import threading
 import weakref
 from collections import Counter, OrderedDict, defaultdict, deque
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -35,18 +36,11 @@ NOT_FINITE = Miss("a cost or a gradient is not finite")
 GONE = "something that it uses has gone, or changed its type"
 BUSY = Miss("another thread was tracing")
 
+turns = SimpleNamespace(lock=threading.RLock(), count=0)
+"""Traces take turns, as each shows stand-ins and its own changes in objects that may be shared.
 
-class Turns:
-    """Traces take turns, as each shows stand-ins and its own changes in objects that may be shared.
-
-    `count` is odd during one. A call that has overlapped one stores nothing, and is made again.
-    """
-
-    def __init__(self) -> None:
-        self.lock, self.count = threading.RLock(), 0
-
-
-turns = Turns()
+`count` is odd during one. A call that has overlapped one stores nothing, and is made again.
+"""
 
 
 def _give_role(tensor: Tensor, role: str, name: str | None) -> None:
@@ -64,13 +58,11 @@ def _layout(array: Array) -> tuple[Any, ...]:
 
 
 def _argument(script: Script, source: TensorState | Given) -> str:
-    """What to pass for one of the program's inputs."""
+    """What to pass for one of the program's inputs. A Tensor may hold a NumPy scalar."""
     if not isinstance(source, TensorState):
         return source.name
-    # A Tensor may hold a NumPy scalar.
-    return script.let(
-        source.source if source.value.ndim else script.call(np.asarray, source.source)
-    )
+    is_array = source.value.ndim > 0
+    return script.let(source.source if is_array else script.call(np.asarray, source.source))
 
 
 class Commit:
@@ -80,11 +72,11 @@ class Commit:
         self.capture, self.guard, self.script = capture, capture.guard, capture.guard.script
         self.outputs: list[Step] = []
         self.latest: list[Array] = []  # the arrays that the last call stored in Tensors
-        self._touched: list[TensorState] = []
+        self._touched: list[TensorState] = []  # those that the lines read or change
         self._names: dict[Step, str] = {}
         self._built: dict[int, tuple[Any, str]] = {}
-        self._building: list[str] = []
-        self._stores: list[str] = []
+        self._building: list[str] = []  # the lines that make new objects
+        self._stores: list[str] = []  # and then those that change old ones
         self._stored: dict[TensorState, str] = {}  # those that get an array like their last
 
         states = list(self.guard.states.values())
@@ -99,7 +91,7 @@ class Commit:
             # Emptied, so that it does no harm to run the stores twice.
             self._stores += [f"log = {name}; log += {added}; {added} = ()"]
         self._result = self.build(result)
-        self.health = "" if capture.health is None else self._output(capture.used(capture.health))
+        self._health = "" if capture.health is None else self._output(capture.used(capture.health))
         self._built.clear()
 
     def write(self, program: Program) -> None:
@@ -135,8 +127,8 @@ class Commit:
             give_up("outputs is None", STOPPED),
             f"[{', '.join(f'o{i}' for i in range(len(self.outputs)))}] = outputs",
         ]
-        if self.health:
-            finite = script.call(math.isfinite, self.health)
+        if self._health:
+            finite = script.call(math.isfinite, self._health)
             script.lines.append(give_up(f"not {finite}", NOT_FINITE))
         # Ctrl-C must not leave half of the parameters updated.
         stores = indented(self._stores)
@@ -151,8 +143,7 @@ class Commit:
         if node is not None and node.hooks and node.hooks is not state.hooks:
             refuse(f"it adds a hook to {state.path}", "Add it before the call.")
         if tensor._value is not state.shown:
-            new = self._array(tensor._value)
-            stores.append(self._update(state, new))
+            stores.append(self._update(state, self._array(tensor._value)))
         is_new_result = node is not state.node and role in ("live", "released")
         if role != state.role or tensor.name != state.label or is_new_result:
             stores.append(self._role(name, tensor))
@@ -180,8 +171,6 @@ class Commit:
         if not written:
             return
         for state in written:
-            if not state.array.flags.writeable:
-                raise ValueError(f"{state.path} is read-only.")
             self.script.require(f"{state.name}.flags.writeable", f"{state.path} is read-only")
             self._stores.append(f"{state.name}[...] = {self._array(state.tensor._value)}")
         # The stand-ins for two views of one array would not see each other's writes.
@@ -281,8 +270,7 @@ class Commit:
             self._building.append(self._role(name, tensor))
         for slot in "_grad", "_logits":
             if (inner := getattr(tensor, slot)) is not None:
-                line = f"{name}.{slot} = {self.build(inner)}"
-                self._building.append(line)
+                self._building.append(f"{name}.{slot} = {self.build(inner)}")
         return name
 
     def _collection(self, x: Any) -> str:
@@ -294,8 +282,7 @@ class Commit:
         if kind in (list, dict, set, deque, OrderedDict, defaultdict, Counter):
             refill(empty := x.copy(), [])
             name = self._let(x, f"{script.constant(empty)}.copy()")
-            line = script.call(refill, name, self._list(entries(x)))
-            self._building.append(line)
+            self._building.append(script.call(refill, name, self._list(entries(x))))
             return name
         if not kinds.has_attributes(x) or kind.__module__.startswith("tinygrad_edu.compiler"):
             refuse(

@@ -31,7 +31,7 @@ from tinygrad_edu.tensor import Tensor
 
 MAX_CHECKS = 100_000
 
-_CONTAINERS = (dict, list, deque, set, bytearray)
+_CONTAINERS = (dict, list, deque, set)
 _METHODS = (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType)
 _FUNCTIONS = (types.FunctionType, functools.partial, *_METHODS)
 _MADE_PER_CALL = (Tensor, np.ndarray, tuple, *_FUNCTIONS, *_CONTAINERS)
@@ -51,7 +51,7 @@ class Guard:
         self.logs: dict[str, Log] = {}
         self.names: dict[int, str] = {}  # the variable for each object, and for its stand-in
         self._shown: dict[int, tuple[Any, Any]] = {}
-        self._counts: dict[int, Given] = {}
+        self._counts: dict[int, Given] = {}  # by value: see `_given`
         self._loose: list[str] = []
         self._fixed: set[int] = set()
 
@@ -67,7 +67,7 @@ class Guard:
             if id(value) in self.states:
                 self.states[id(value)].aliases.append(path)
             return self._shown[id(value)][1]
-        if isinstance(value, Number):
+        if isinstance(value, Number):  # a stand-in that the function has stored here
             return value
         if kinds.is_value(value):
             return self._value(value, source, path, loose)
@@ -75,24 +75,27 @@ class Guard:
             self._require_is(source, name := self.script.constant(value), path)
             stand_in = FIXTURES.get(id(value))
             return value if stand_in is None else self._remember(value, stand_in, name)
-
-        loose = loose and isinstance(value, _MADE_PER_CALL)
         if self.history.changes(path, id(value)):
             loose = isinstance(value, _MADE_PER_CALL) or kinds.has_attributes(value)
-        by_make = loose or isinstance(value, np.ndarray)
-        name = self.script.let(source) if by_make else self.script.constant(value)
+        else:
+            loose = loose and isinstance(value, _MADE_PER_CALL)
+        return self._object(value, source, path, loose)
+
+    def _object(self, value: Any, source: str, path: str, loose: bool) -> Any:
+        """Guards something that has an inside: first the object itself, and then what it holds."""
+        script, by_make = self.script, loose or isinstance(value, np.ndarray)
+        name = script.let(source) if by_make else script.constant(value)
         if not by_make:
             self._require_is(source, name, path)
         if by_make or (kinds.has_attributes(value) and not isinstance(value, Tensor)):
-            kind = self.script.constant(type(value))
-            self.script.require(f"type({name}) is {kind}", f"{path} changed type")
+            script.require_type(name, value, path)
         if isinstance(value, tuple):
             return self._tuple(value, name, path, loose)
         if by_make:
             self._loose.append(name)
         else:
             self._fixed.add(id(value))
-        self._remember(value, value, name)
+        self._remember(value, value, name)  # in case it leads back to itself
         return self._remember(value, self._inside(value, name, path, loose), name)
 
     def _require_is(self, source: str, known: str, path: str) -> None:
@@ -122,8 +125,7 @@ class Guard:
         if type(value) in (int, float) or isinstance(value, np.integer | np.floating):
             live = path.endswith(_USUALLY_CHANGING) or (loose and type(value) is not int)
             if self.history.changes(path, value) or live:
-                name, kind = script.let(source), script.constant(type(value))
-                script.require(f"type({name}) is {kind}", f"{path} changed type")
+                script.require_type(name := script.let(source), value, path)
                 return self._given(value, name, path)
         condition = f"{source} is {script.constant(value)}"
         if value is not None and type(value) is not bool:
@@ -154,6 +156,7 @@ class Guard:
         return self._remember(rebuilt := tuple.__new__(type(value), shown), rebuilt, name)
 
     def _inside(self, value: Any, name: str, path: str, loose: bool) -> Any:
+        """The first few kinds may get a stand-in. The rest are shown as they are."""
         if isinstance(value, np.ndarray):
             return self.inputs.array(value, name, path, loose)
         if isinstance(value, _METHODS):
@@ -254,7 +257,7 @@ class Guard:
         script, before = self.script, entries(container)
         contents = Contents(path, container, name, script, before, list(before))
         self.variables.places.append(contents)
-        if isinstance(container, set | bytearray) or kinds.is_table(before):
+        if isinstance(container, set) or kinds.is_table(before):
             script.require(f"{name} == {script.constant(container.copy())}", f"{path} changed")
             for x in before if isinstance(container, set) else ():
                 self._read_only(x, script.constant(x), f"an item of {path}")
@@ -270,7 +273,7 @@ class Guard:
         """Guards the keys. Returns each, with its expression and its text for a path."""
         script, keys = self.script, list(container)
         if isinstance(container, dict) and keys and all(map(kinds.is_value, keys)):
-            script.require(f"[*{name}] == {script.constant(keys)}", f"{path} changed its keys")
+            script.require_keys(name, keys, f"{path} changed its keys")
             return [(key, script.constant(key), repr(key)) for key in keys]
         script.require(f"len({name}) == {len(keys)}", f"{path} changed length")
         if not isinstance(container, dict) or not keys:

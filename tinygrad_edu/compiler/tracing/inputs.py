@@ -49,9 +49,8 @@ class Inputs:
             self.pin_array(array, name, path)
             return array
         shown = np.asarray(array, array.dtype.newbyteorder("="))
-        source = name
-        if type(array) is not np.ndarray or not array.dtype.isnative:
-            source = self.script.call(np.asarray, name, self.script.constant(shown.dtype))
+        converted = self.script.call(np.asarray, name, self.script.constant(shown.dtype))
+        source = name if type(array) is np.ndarray and array.dtype.isnative else converted
         tensor = as_plain(wrap(shown))
         self.follow(tensor, name, self.script.let(source), path, is_argument).array = array
         return tensor

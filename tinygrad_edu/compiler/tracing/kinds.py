@@ -2,7 +2,6 @@
 
 import io
 import re
-import sys
 import types
 import weakref
 from collections import defaultdict
@@ -17,7 +16,6 @@ from tinygrad_edu.op import Op
 from tinygrad_edu.tensor import Tensor
 
 _COMPILER = "tinygrad_edu.compiler"
-_DICT_VIEWS: Any = type({}.keys()) | type({}.values()) | type({}.items())
 
 _VALUES = (
     type(None), bool, int, float, complex, str, bytes, range, slice, type(...),
@@ -25,7 +23,10 @@ _VALUES = (
 )  # fmt: skip
 _FIXTURES = (CustomOp, np.ufunc, re.Pattern, io.IOBase, types.GenericAlias)
 _FIELDS = (types.GetSetDescriptorType, types.MemberDescriptorType)
-_IMMUTABLE_TYPE = 1 << 8  # the flag that classes written in C have
+
+
+def _is_in_c(kind: type) -> bool:
+    return bool(kind.__flags__ & 1 << 8)  # Py_TPFLAGS_IMMUTABLETYPE
 
 
 def is_value(x: Any) -> bool:
@@ -39,16 +40,12 @@ def is_trusted(module: str | None) -> bool:
     return (module or "").partition(".")[0] in ("tinygrad_edu", "numpy", "builtins", "abc")
 
 
-def is_standard(module: types.ModuleType) -> bool:
-    return module.__name__.partition(".")[0] in sys.stdlib_module_names
-
-
 def is_fixture(x: Any) -> bool:
     """Whether `x` has nothing inside to watch. A custom op's code runs at every call anyway."""
     if isinstance(x, types.ModuleType):
         return is_trusted(x.__name__) or x.__name__ == "math"
     if isinstance(x, type):
-        return is_trusted(x.__module__) or bool(x.__flags__ & _IMMUTABLE_TYPE)
+        return is_trusted(x.__module__) or _is_in_c(x)
     if isinstance(x, types.FunctionType):
         return not x.__closure__ and is_trusted(x.__globals__.get("__name__"))
     if isinstance(x, types.BuiltinFunctionType):
@@ -58,19 +55,16 @@ def is_fixture(x: Any) -> bool:
         return x.impure or all(is_trusted(f.__globals__.get("__name__")) for f in parts)
     if isinstance(x, Enum):
         return is_value(x.value)
-    if isinstance(x, types.MethodType) or has_attributes(x):
-        return isinstance(x, _FIXTURES)
+    if type(x) is object:  # a mere marker
+        return True
     is_numpys = type(x).__module__.startswith(("numpy", "_cython")) and callable(x)
-    return isinstance(x, _FIXTURES) or is_numpys
+    return isinstance(x, _FIXTURES) or (is_numpys and not has_attributes(x))
 
 
 def has_attributes(x: Any) -> bool:
     """Whether `x` is of a class written in Python, and so no more than its attributes."""
     bases = type(x).__mro__[:-1]
-    plain = [
-        base is types.SimpleNamespace or not base.__flags__ & _IMMUTABLE_TYPE for base in bases
-    ]
-    return bool(bases) and all(plain)
+    return bool(bases) and all(b is types.SimpleNamespace or not _is_in_c(b) for b in bases)
 
 
 def hides_data(x: Any) -> bool:
@@ -80,8 +74,7 @@ def hides_data(x: Any) -> bool:
         return False
     return hasattr(kind, "__array__") or any(
         name in ("__next__", "__getitem__") or (isinstance(member, _FIELDS) and name[0] != "_")
-        for base in kind.__mro__
-        if base.__flags__ & _IMMUTABLE_TYPE
+        for base in filter(_is_in_c, kind.__mro__)
         for name, member in vars(base).items()
     )
 
@@ -121,10 +114,9 @@ def parts_of(x: Any) -> dict[str, Any]:
         return {"{}()": x()}
     if isinstance(x, ContextVar):
         return {"{}.get(None)": x.get(None)}
-    if isinstance(x, types.MappingProxyType | _DICT_VIEWS | frozenset):
-        view = "{}.items()" if isinstance(x, types.MappingProxyType) else "{}"
-        items = list(x.items() if isinstance(x, types.MappingProxyType) else x)
-        return {"len({})": len(items)} | {f"[*{view}][{i}]": x for i, x in enumerate(items)}
+    if isinstance(x, types.MappingProxyType | frozenset):
+        spelling, items = ("{}", x) if isinstance(x, frozenset) else ("{}.items()", x.items())
+        return {"len({})": len(x)} | {f"[*{spelling}][{i}]": item for i, item in enumerate(items)}
     if isinstance(x, staticmethod | classmethod) or type(x).__module__.startswith(_COMPILER):
         return {"{}.__wrapped__": x.__wrapped__}
     return {}

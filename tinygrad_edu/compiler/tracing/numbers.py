@@ -20,7 +20,7 @@ NUMBERS = (int, float, np.integer, np.floating)
 
 _SYMBOLS = {
     "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "**",
-    "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>",
+    "and": "&", "or": "|", "xor": "^", "lshift": "<<", "rshift": ">>", "divmod": "",
     "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!=",
 }  # fmt: skip
 # These give on 0-d arrays just what they give on Python's numbers.
@@ -85,12 +85,6 @@ class Number(Followed):
         if name == "item":
             return lambda: follow(type(self.value).item, self)
         return found if name in ("shape", "ndim", "size", "dtype") else getattr(self.pinned(), name)
-
-    def __rdivmod__(self, other: Any) -> Any:
-        return other // self, other % self
-
-    def __divmod__(self, other: Any) -> Any:
-        return self // other, self % other
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return type(self.value), (self.pinned(),)
@@ -170,10 +164,9 @@ def _in_guard(result: Any, function: Callable[..., Any], operands: Any, symbol: 
     if isinstance(result, bool | np.bool_):
         script.require(expression if result else f"not {expression}", f"a test of {path} changed")
         return result
-    name = script.shared(expression)
+    name = script.let(expression)
     if symbol in ("**", ""):  # the type of 2 ** n depends on the sign of n
-        kind = script.constant(type(result))
-        script.require(f"type({name}) is {kind}", f"a number made from {path} changed type")
+        script.require_type(name, result, f"a number made from {path}")
     number = Given(result, name, path, script)
     number.origins = origins
     return number
@@ -210,17 +203,15 @@ def _in_program(result: Any, function: Callable[..., Any], operands: Any) -> Any
 
 def _binary(function: Callable[..., Any], symbol: str, swapped: bool) -> Callable[..., Any]:
     def method(self: Number, other: Any) -> Any:
-        if isinstance(other, Tensor):
+        if isinstance(other, Tensor) or (isinstance(other, np.ndarray) and not swapped):
             return NotImplemented
         operands = (other, self) if swapped else (self, other)
-        if isinstance(other, np.ndarray) and not swapped:
-            return NotImplemented
         return follow(function, *operands, symbol=symbol)
 
     return method
 
 
-def _following(function: Callable[..., Any]) -> Callable[..., Any]:
+def _repeated(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *more: follow(function, self, *more)
 
 
@@ -228,14 +219,14 @@ def _pinning(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda self, *more: function(self.pinned(), *more)
 
 
+# Python looks for operators on the class, so `__getattr__` cannot supply them.
 for _name, _symbol in _SYMBOLS.items():
-    _function = getattr(operator, f"__{_name}__")
+    _function = getattr(operator, f"__{_name}__", divmod)
     setattr(Number, f"__{_name}__", _binary(_function, _symbol, swapped=False))
     if hasattr(int, f"__r{_name}__"):
         setattr(Number, f"__r{_name}__", _binary(_function, _symbol, swapped=True))
-for _function in (
-    operator.neg, operator.pos, operator.invert, abs, bool, round, math.floor, math.ceil, math.trunc
-):  # fmt: skip
-    setattr(Number, f"__{_function.__name__}__", _following(_function))
+_UNARY = operator.neg, operator.pos, operator.invert, math.floor, math.ceil, math.trunc
+for _function in (*_UNARY, abs, bool, round):
+    setattr(Number, f"__{_function.__name__}__", _repeated(_function))
 for _function in (float, int, complex, operator.index, hash, str, repr, format):
     setattr(Number, f"__{_function.__name__}__", _pinning(_function))

@@ -12,7 +12,7 @@ from tinygrad_edu.compiler.tracing.numbers import Given, python
 from tinygrad_edu.compiler.tracing.state import TensorState
 from tinygrad_edu.op import Array
 from tinygrad_edu.ops.shape import blank, copy, detach
-from tinygrad_edu.program import Step
+from tinygrad_edu.program import Step, operands
 
 _CHECKED = ("binary_cross_entropy", "binary_cross_entropy_of_sigmoid", "inv", "solve", "cholesky")
 
@@ -60,13 +60,9 @@ def may_refuse(step: Step) -> bool:
     op = step.op
     if op is None:
         return False
-    takes_indices = any(
-        type(x) is Step and np.result_type(x.value).kind in "iu" for x in step.inputs
-    )
-    is_checked = op.name in _CHECKED
-    return (
-        op in (expect, python) or op.impure or is_checked or (takes_indices and not op.elementwise)
-    )
+    if op in (expect, python) or op.impure or op.name in _CHECKED:
+        return True
+    return not op.elementwise and any(np.result_type(x.value).kind in "iu" for x in operands(step))
 
 
 def _signature(step: Step) -> Any:
@@ -104,7 +100,7 @@ def simplify(capture: Capture, outputs: list[Step]) -> Program:
     needed = {same_as[step] for step in outputs}
     for step in reversed(steps):
         if step in needed or may_refuse(step):
-            needed.update([step, *(x for x in step.inputs if type(x) is Step)])
+            needed.update([step, *operands(step)])
     steps = [step for step in steps if step in needed]
 
     inputs = [step for step in steps if step in capture.inputs]

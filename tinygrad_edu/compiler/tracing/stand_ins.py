@@ -110,8 +110,13 @@ def _as_number(x: Any) -> Any:
 def _as_in_plain(x: Any) -> Any:
     """What the plain function would have in place of `x`, or something of that type."""
     if type(x) is PlainArray:
-        return x._value[()] if observer() and observer().is_scalar(x) else x._value
+        return x.as_in_plain()
     return [] if type(x) is Log else x._generator if type(x) is Draws else value_of(x)
+
+
+def _getattr(x: Any, name: str, *default: Any) -> Any:
+    is_only_a_tensors = type(x) is PlainArray and not hasattr(x.as_in_plain(), name)
+    return getattr(x.as_in_plain() if is_only_a_tensors else x, name, *default)
 
 
 def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -156,7 +161,7 @@ FIXTURES: dict[int, Any] = {
     **{id(module): _Module(module) for module in (math, np, np.random)},
     **{id(f): _following(f) for f in vars(math).values() if isinstance(f, type(math.exp))},
     **{id(f): _converting(f) for f in (np.array, np.asarray)},
-    **{id(f): _creating(f) for f in (np.eye, np.identity, np.zeros, np.ones)},
+    **{id(f): _creating(f) for f in (np.eye, np.identity, np.zeros, np.ones, np.full, np.empty)},
     id(np.isscalar): lambda x: np.isscalar(_as_in_plain(x)),
     id(np.random.seed): functools.partial(_draw, np.random.seed),
 }
@@ -165,9 +170,7 @@ FIXTURES: dict[int, Any] = {
 BUILTINS: dict[str, Callable[..., Any]] = {
     "isinstance": lambda x, kinds: isinstance(_as_in_plain(x), kinds),
     "hasattr": lambda x, name: hasattr(_as_in_plain(x), name),
-    "getattr": lambda x, name, *default: getattr(
-        x if hasattr(plain := _as_in_plain(x), name) else plain, name, *default
-    ),
+    "getattr": _getattr,
     "type": lambda x, *more: type(x, *more) if more else type(_as_in_plain(x)),
     "float": _following(float),
     "int": _following(int),

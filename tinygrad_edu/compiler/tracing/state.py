@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
 from typing import Any, NoReturn, TypeAlias
 
 from tinygrad_edu.compiler.script import Script
@@ -23,13 +22,8 @@ Build: TypeAlias = Callable[[Any], str]
 """Gives the expression that makes, at each call, an object like one that the trace made."""
 
 
-class Missing(Enum):
-    """What a place holds when it is empty."""
-
-    MISSING = "missing"
-
-
-MISSING: Any = Missing.MISSING
+MISSING: Any = object()
+"""What a place holds when it is empty."""
 
 
 @dataclass(eq=False)
@@ -82,7 +76,7 @@ def refill(container: Any, new: list[Any]) -> None:
     if isinstance(container, dict):
         for key, value in zip(new[::2], new[1::2], strict=True):
             container[key] = value
-    elif isinstance(container, list | deque | bytearray):
+    elif isinstance(container, list | deque):
         container.extend(new)
     else:
         container.update(new)

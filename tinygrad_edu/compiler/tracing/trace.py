@@ -81,7 +81,11 @@ class Trace:
             with _alone():
                 commit = self._record()
                 self._check_strangers()
-            self._finish(commit)
+            if self.calls.op_keeps_state:
+                self._outputs = [step.value.copy("K") for step in commit.outputs]
+            self.program, self.latest = simplify(self.capture, commit.outputs), commit.latest
+            commit.write(self.program)
+            self.replay = self.script.function("args, kwargs, recording, run")
         except Refusal:
             pass
         except Exception as error:
@@ -114,8 +118,7 @@ class Trace:
         (function, args, kwargs, recording), guard, script = self.call, self.guard, self.script
         script.require(f"recording is {recording}", "no_grad was turned on or off")
         script.require(f"len(args) == {len(args)}", "the number of arguments changed")
-        keys = f"[*kwargs] == {script.constant([*kwargs])}" if kwargs else "not kwargs"
-        script.require(keys, "the keyword arguments changed")
+        script.require_keys("kwargs", [*kwargs], "the keyword arguments changed")
         try:
             shown = guard.visit(function, script.constant(function), "self")
             positional = [
@@ -161,14 +164,6 @@ class Trace:
                     f"it keeps a tensor of shape {tensor.shape} where no guard can look",
                     "Keep it in a variable, an attribute, a list or a dict.",
                 )
-
-    def _finish(self, commit: Commit) -> None:
-        if self.calls.op_keeps_state:
-            self._outputs = [step.value.copy("K") for step in commit.outputs]
-        self.program = simplify(self.capture, commit.outputs)
-        commit.write(self.program)
-        self.latest = commit.latest
-        self.replay = self.script.function("args, kwargs, recording, run")
 
     def guard_so_far(self) -> list[Replay]:
         """After a refusal: a guard that passes for the calls that would meet it too, if any can."""

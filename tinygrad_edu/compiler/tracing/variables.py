@@ -49,7 +49,8 @@ def _triggers(holder: Any, key: str) -> list[Any]:
         triggers.append(f"tg.{key}")
     if "numpy" in packages:  # whose code is not read
         triggers.append(ALWAYS)
-    if not (isinstance(holder, types.ModuleType) and kinds.is_standard(holder)):
+    module = holder.__name__ if isinstance(holder, types.ModuleType) else ""
+    if module.partition(".")[0] not in sys.stdlib_module_names:
         triggers.append(EVERYTHING)
     return triggers
 
@@ -121,19 +122,19 @@ class Variables:
         )
 
     def _attribute(self, holder: Any, name: str, prefix: str, key: str) -> None:
-        """An attribute that is not kept in an ordinary dict: that of a class, or a slot."""
+        """An attribute that is not kept in an ordinary dict: that of a class, a slot or a cell."""
         if not self._is_new(holder, key, name):
             return
         script, at = self.script, self.script.constant(key)
-        get, source = partial(_attribute_of, holder, key), script.call(_attribute_of, name, at)
+        path, get = prefix + key, partial(_attribute_of, holder, key)
+        source = script.call(_attribute_of, name, at)
         if isinstance(holder, type):
             get = partial(vars(holder).get, key, MISSING)
             source = f"{script.constant(vars(holder))}.get({at}, {script.constant(MISSING)})"
-        put, store = (
-            partial(put_attribute, holder, key),
-            partial(script.call, put_attribute, name, at),
-        )
-        self._add(prefix + key, source, get, put, store)
+        elif isinstance(holder, types.CellType):
+            path, source = prefix, source if get() is MISSING else f"{name}.{key}"
+        store = partial(script.call, put_attribute, name, at)
+        self._add(path, source, get, partial(put_attribute, holder, key), store)
 
     def watch_globals(self, variables: dict[str, Any], names: Mapping[str, bool]) -> None:
         for key, is_only_called in names.items():
@@ -165,21 +166,13 @@ class Variables:
                 at = script.let(f"{name}.__closure__[{i}]") if loose else script.constant(cell)
                 if (known := self._watched.get((id(cell), "cell_contents"), at)) != at:
                     script.require(f"{at} is {known}", f"{path} was replaced")
-                self._cell(cell, at, path)
+                self._attribute(cell, at, path, "cell_contents")
 
         script, code = self.script, function.__code__
         for key in "__defaults__", "__kwdefaults__":
             if getattr(function, key):
                 self._attribute(function, name, f"{code.co_name}.", key)
         self.once_mentioned([id(code)], watch_cells)
-
-    def _cell(self, cell: types.CellType, name: str, path: str) -> None:
-        key = "cell_contents"
-        if self._is_new(cell, key, name):
-            call, at = self.script.call, self.script.constant(key)
-            get, put = partial(_attribute_of, cell, key), partial(put_attribute, cell, key)
-            source = call(_attribute_of, name, at) if get() is MISSING else f"{name}.{key}"
-            self._add(path, source, get, put, partial(call, put_attribute, name, at))
 
     def watch_attributes(self, holder: Any, name: str, path: str) -> None:
         """Watches the attributes of an object, class or module, and those that it inherits."""
@@ -201,9 +194,7 @@ class Variables:
             source = script.let(f"{name}.__dict__")
             watch = partial(self._item, variables, source, f"{path}.")
         keys = _own_keys(variables)
-        script.require(
-            f"[*{source}] == {script.constant(keys)}", f"{path} gained or lost an attribute"
-        )
+        script.require_keys(source, keys, f"{path} gained or lost an attribute")
         self._namespaces.append((holder, set(keys), watch))
 
         for key in keys:
