@@ -587,3 +587,16 @@ def test_python_s_integers_do_not_overflow(jit):
         yield f(tg.Tensor(n), n)
     with warnings.catch_warnings(action="ignore"):
         yield f(tg.Tensor(9), 9)
+
+
+@compiles(traces=1)
+def test_arrays_that_are_built_inside(jit):
+    @jit
+    def f(y, labels, t):
+        total = np.full(2, 0.5)
+        total += np.array([y[1], -y[0] * t])
+        weights = np.array([1.0, 2.0, 4.0])[labels]
+        return total, weights, np.asarray([[y[0], 1], [t, y.sum().item()]], np.float32)
+
+    for t in 0.1, 0.2, 0.3:
+        yield f(np.random.randn(2), np.random.randint(0, 3, 4), t)

@@ -26,7 +26,8 @@ _OUTSIDE_CALLS = {
     "start_new_thread", "start_joinable_thread",
     "datetime.now", "datetime.utcnow", "date.today", "datetime.today",
 }  # fmt: skip
-_STATELESS = {*sys.stdlib_module_names, "numpy", "scipy"}
+_NUMERICAL = ("numpy", "scipy")  # whose only state is in NumPy's random generators
+_KNOWN = {*sys.stdlib_module_names, *_NUMERICAL}
 _HARMLESS_CALLS = {"fspath", "getpid"}
 _DONE_ONCE = {
     "manual_seed": "sets the seed",
@@ -132,7 +133,7 @@ class Calls:
             self.variables.mention([*names.attributes, *texts, *[EVERYTHING] * reflects])
 
     def _enter_custom(self, frame: types.FrameType) -> None:
-        if _package(frame) not in ("tinygrad_edu", "numpy") and _is_users(frame):
+        if _package(frame) not in ("tinygrad_edu", *_NUMERICAL) and _is_users(frame):
             names, free = _names_in(frame.f_code), frame.f_code.co_freevars
             self.custom_reads.update(names.variables, names.attributes, free)
             self.custom_writes.update(set(names.stored) - set(frame.f_code.co_cellvars))
@@ -170,11 +171,13 @@ def _reaches_state(frame: types.FrameType, names: Names) -> bool:
     outside = [frame.f_globals.get(name) for name in names.variables]
     outside += map(frame.f_locals.get, frame.f_code.co_freevars)
     outside += filter(kinds.has_attributes, frame.f_locals.values())
-    is_inert = all(
-        kinds.is_value(x) or kinds.is_fixture(x) or isinstance(x, types.FunctionType)
-        for x in outside
-    )
-    return not is_inert or bool(names.imported) or not _OUTSIDE_CALLS.isdisjoint(names.variables)
+    acts_outside = bool(names.imported) or not _OUTSIDE_CALLS.isdisjoint(names.variables)
+    return acts_outside or not all(map(_is_inert, outside))
+
+
+def _is_inert(x: Any) -> bool:
+    is_library = isinstance(x, types.ModuleType) and x.__name__.partition(".")[0] in _NUMERICAL
+    return is_library or kinds.is_value(x) or kinds.is_fixture(x) or type(x) is types.FunctionType
 
 
 def _check_builtin(function: Any, frame: types.FrameType) -> None:
@@ -188,6 +191,6 @@ def _check_builtin(function: Any, frame: types.FrameType) -> None:
             "Draw with tg.rand, or from a NumPy generator made before the call.",
         )
     # Another library's C code may have state of its own, as torch.rand does.
-    is_foreign = (function.__module__ or "builtins").partition(".")[0] not in _STATELESS
+    is_foreign = (function.__module__ or "builtins").partition(".")[0] not in _KNOWN
     if name in _OUTSIDE_CALLS or homes & _OUTSIDE_WORLD or is_foreign:
         refuse(f"it calls {name}()", "Do that outside, with what the function returns.")

@@ -53,10 +53,6 @@ def _give_role(tensor: Tensor, role: str, name: str | None) -> None:
     node.name, node.owner, tensor._node = name, weakref.ref(tensor), node
 
 
-def _layout(array: Array) -> tuple[Any, ...]:
-    return array.shape, array.dtype, array.strides
-
-
 def _argument(script: Script, source: TensorState | Given) -> str:
     """What to pass for one of the program's inputs. A Tensor may hold a NumPy scalar."""
     if not isinstance(source, TensorState):
@@ -155,7 +151,8 @@ class Commit:
     def _update(self, state: TensorState, new: str) -> str:
         tensor, name, old = state.tensor, state.name, state.value
         value = tensor._value
-        if new.startswith("o") and value.flags.c_contiguous and _layout(value) == _layout(old):
+        is_alike = (value.shape, value.dtype, value.strides) == (old.shape, old.dtype, old.strides)
+        if new.startswith("o") and value.flags.c_contiguous and is_alike:
             self._stored[state] = new
         if state.is_new_each_call:
             self.script.require(f"{name}._viewed is None", f"{state.path} is a view")

@@ -12,7 +12,8 @@ from tinygrad_edu.tensor import wrap
 
 def with_arrays(key: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
     """The same index, with arrays for its live integers, or for its one moving slice."""
-    moving = [i for i, x in enumerate(key) if type(x) is slice and _moves(x)]
+    slices = {i: x for i, x in enumerate(key) if type(x) is slice and x.step is None}
+    moving = [i for i, x in slices.items() if _is_live(x.start) or _is_live(x.stop)]
     # Beside any other index, an array would not mean what the slice does.
     if len(moving) != 1 or not all(x is None or x is ... or type(x) is slice for x in key):
         return tuple(as_plain(wrap(np.array(0))) + x if _is_live(x) else x for x in key)
@@ -26,10 +27,6 @@ def with_arrays(key: tuple[Any, ...], shape: Shape) -> tuple[Any, ...]:
 
 def _is_live(x: Any) -> bool:
     return isinstance(x, Number) and isinstance(x.value, int | np.signedinteger)
-
-
-def _moves(part: slice) -> bool:
-    return part.step is None and (_is_live(part.start) or _is_live(part.stop))
 
 
 def _positions(part: slice, size: int) -> Any:

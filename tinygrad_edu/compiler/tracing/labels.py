@@ -13,7 +13,10 @@ _OPTIMIZER_SETTING = re.compile(r".*\.(?:param_groups|state)\[.*\['(\w+)'\]$")
 
 def labels_for(capture: Capture, inputs: list[Step]) -> dict[Step, str]:
     """Such as `model.0.weight`, `exp_avg of model.0.weight`, `lr` and `f(lr, step)`."""
-    names = {x.path: x.label or min(x.aliases, key=_length) for x in capture.guard.states.values()}
+    names = {
+        x.path: x.label or min(x.aliases, key=lambda path: (path.count("["), len(path)))
+        for x in capture.guard.states.values()
+    }
     labels, uses = {}, Counter[str]()
     for step in inputs:
         source = capture.inputs[step]
@@ -27,10 +30,6 @@ def labels_for(capture: Capture, inputs: list[Step]) -> dict[Step, str]:
         uses[label] += 1
         labels[step] = label if uses[label] == 1 else f"{label}#{uses[label]}"
     return labels
-
-
-def _length(path: str) -> tuple[int, int]:
-    return path.count("["), len(path)
 
 
 def _short(path: str) -> str:

@@ -14,7 +14,9 @@ from tinygrad_edu.compiler.errors import refuse
 from tinygrad_edu.compiler.tracing.arrays import PlainArray, as_plain, observer
 from tinygrad_edu.compiler.tracing.numbers import Computed, Number, follow, pinned, value_of
 from tinygrad_edu.op import Array, Op
+from tinygrad_edu.ops.shape import stack
 from tinygrad_edu.tensor import Tensor, apply, wrap
+from tinygrad_edu.trees import leaves
 
 _NOT_DRAWS = ("shuffle", "seed", "get_state", "set_state", "spawn", "bytes", "bit_generator")
 
@@ -123,14 +125,20 @@ def _converting(function: Callable[..., Any]) -> Callable[..., Any]:
     """`np.array` or `np.asarray`, which would take the values out of a stand-in."""
 
     def stand_in(data: Any, dtype: Any = None, **options: Any) -> Any:
-        if options or not isinstance(data, Tensor) or data._is_live or observer() is None:
+        parts = leaves(data)
+        if options or not observer() or any(isinstance(x, Tensor) and x._is_live for x in parts):
             return function(data, dtype, **options)
-        array: Any = data if type(data) is PlainArray else data.numpy()
-        if dtype is not None and array.dtype != dtype:
-            return array.astype(dtype)
-        return array.copy() if function is np.array else array
+        if isinstance(data, Number) or not any(isinstance(x, Tensor | Number) for x in parts):
+            return (_creating(function) if type(data) is list else function)(data, dtype)
+        array: Any = data if isinstance(data, Tensor) else as_plain(_stacked(data))
+        array = array if type(array) is PlainArray else array.numpy()
+        return array.astype(array.dtype if dtype is None else dtype, copy=function is np.array)
 
     return stand_in
+
+
+def _stacked(data: Any) -> Tensor:
+    return stack([*map(_stacked, data)]) if isinstance(data, list | tuple) else Tensor(data)
 
 
 def _creating(function: Callable[..., Any]) -> Callable[..., Any]:

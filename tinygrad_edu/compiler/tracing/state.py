@@ -96,13 +96,12 @@ class Contents:
     def redo(self, build: Build) -> Iterator[str]:
         now, name, length = entries(self.container), self.name, len(self.shown)
         changed = [i for i, (a, b) in enumerate(zip(now, self.shown, strict=False)) if a is not b]
+        has_same_keys = len(now) == length and all(i % 2 for i in changed)
         if isinstance(self.container, list) and len(now) >= length:
             yield from (f"{name}[{i}] = {build(now[i])}" for i in changed)
             if len(now) > length:
                 yield f"{name}[{length}:] = [{', '.join(map(build, now[length:]))}]"
-        elif (
-            len(now) == length and isinstance(self.container, dict) and all(i % 2 for i in changed)
-        ):
+        elif has_same_keys and isinstance(self.container, dict):
             yield from (f"{name}[{build(now[i - 1])}] = {build(now[i])}" for i in changed)
         elif changed or len(now) != length:
             yield self.script.call(refill, name, f"[{', '.join(map(build, now))}]")

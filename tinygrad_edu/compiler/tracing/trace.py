@@ -23,6 +23,7 @@ from tinygrad_edu.compiler.tracing.stand_ins import Log
 from tinygrad_edu.compiler.tracing.state import Contents, Place, role_of
 from tinygrad_edu.graph import switched
 from tinygrad_edu.op import Array
+from tinygrad_edu.optim.interrupts import uninterrupted
 from tinygrad_edu.tensor import Tensor
 from tinygrad_edu.trees import leaves
 
@@ -112,7 +113,8 @@ class Trace:
                     guard.history.appended_to.add(place.path)
             return commit
         finally:
-            guard.undo()
+            with uninterrupted():
+                guard.undo()
 
     def _observe(self) -> Any:
         (function, args, kwargs, recording), guard, script = self.call, self.guard, self.script
