@@ -177,6 +177,16 @@ def test_a_custom_op_runs_once_at_each_call(jit):
 
 
 @compiles()
+def test_a_custom_op_with_a_list_among_its_defaults(jit):
+    def forward(x, runs=[]):  # noqa: B006
+        runs.append(None)
+        return x * len(runs), None
+
+    f = jit(tg.custom_op(forward, None))
+    yield f(tg.ones(2)), f(tg.ones(2))
+
+
+@compiles()
 def test_a_branch_after_a_custom_op(jit):
     cube = tg.custom_op(lambda x: (x**3, None), None)
     f = jit(lambda x: x if cube(x).sum() > 0 else -2 * x)

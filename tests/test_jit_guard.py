@@ -535,3 +535,13 @@ def test_getattr_runs_a_property_once(jit):
     source = Source()
     f = jit(lambda name: getattr(source, name))
     yield f("noise"), f("noise"), f("noise")
+
+
+@compiles()
+def test_two_functions_with_the_same_code_and_other_globals(jit):
+    variables = {"SCALE": 2.0}
+    twin = types.FunctionType(scaled.__code__, variables)
+    f = jit(lambda: scaled(X) * 0 + twin(X))
+    yield f(), f()
+    variables["SCALE"] = 3.0
+    yield f()

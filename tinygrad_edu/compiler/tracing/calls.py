@@ -8,6 +8,7 @@ import dis
 import functools
 import sys
 import types
+from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -85,7 +86,7 @@ class Calls:
         self.op_keeps_state = False  # whether it could matter if a custom op ran twice
         self.custom_reads: set[str] = set()  # the names in the code of custom ops
         self.custom_writes: set[str] = set()
-        self._seen: dict[int, types.CodeType] = {}
+        self._seen: dict[tuple[int, int], types.CodeType] = {}  # by its id and that of its globals
         self._skipped: types.FrameType | None = None
 
     def _notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
@@ -99,9 +100,9 @@ class Calls:
                     self.generators.allow_changes()
         elif self._skipped is not None:
             if event == "call" and self._skipped.f_code is apply.__code__:
-                self._enter_custom(frame)
+                self._enter_custom(frame, "fixed" in self._skipped.f_locals["settings"])
         elif event == "call":
-            if id(code) not in self._seen:
+            if (id(code), id(frame.f_globals)) not in self._seen:
                 self._enter(frame)
             if code is apply.__code__ and frame.f_locals["op"].impure:
                 # It will run at every call, so it may draw numbers, print or do as it likes.
@@ -115,7 +116,7 @@ class Calls:
         if frame.f_globals.get("__name__") in _NOT_FOLLOWED:
             self._skipped = frame
             return
-        self._seen[id(code)] = code
+        self._seen[id(code), id(frame.f_globals)] = code
         self.variables.mention([id(code)])
         if package in ("tinygrad_edu", "importlib") and code.co_qualname in _DONE_ONCE:
             refuse(f"it {_DONE_ONCE[code.co_qualname]}", "Do that before the call.")
@@ -132,12 +133,13 @@ class Calls:
             reflects = names.reflects and (is_users or package in ("copy", "dataclasses"))
             self.variables.mention([*names.attributes, *texts, *[EVERYTHING] * reflects])
 
-    def _enter_custom(self, frame: types.FrameType) -> None:
+    def _enter_custom(self, frame: types.FrameType, is_forward: bool) -> None:
         if _package(frame) not in ("tinygrad_edu", *_NUMERICAL) and _is_users(frame):
             names, free = _names_in(frame.f_code), frame.f_code.co_freevars
             self.custom_reads.update(names.variables, names.attributes, free)
             self.custom_writes.update(set(names.stored) - set(frame.f_code.co_cellvars))
-            self.op_keeps_state |= bool(self.custom_writes) or _reaches_state(frame, names)
+            if self.custom_writes or _reaches_state(frame, names, is_forward):
+                self.op_keeps_state = True
 
     @contextmanager
     def following(self) -> Iterator[None]:
@@ -166,11 +168,14 @@ def _is_users(frame: types.FrameType) -> bool:
     return not (is_standard and _package(frame) in sys.stdlib_module_names)
 
 
-def _reaches_state(frame: types.FrameType, names: Names) -> bool:
+def _reaches_state(frame: types.FrameType, names: Names, is_forward: bool) -> bool:
     """Whether code can see something that outlasts its call, and that it might change."""
     outside = [frame.f_globals.get(name) for name in names.variables]
     outside += map(frame.f_locals.get, frame.f_code.co_freevars)
-    outside += filter(kinds.has_attributes, frame.f_locals.values())
+    lasting = (list, dict, set, deque) if is_forward else ()  # a backward's is only its cache
+    outside += [
+        x for x in frame.f_locals.values() if isinstance(x, lasting) or kinds.has_attributes(x)
+    ]
     acts_outside = bool(names.imported) or not _OUTSIDE_CALLS.isdisjoint(names.variables)
     return acts_outside or not all(map(_is_inert, outside))
 
