@@ -118,3 +118,17 @@ def test_a_new_function_resumes_bit_for_bit(activation, tmp_path):
     whole = train(6)
     train(3)
     assert train(3, resume=True) == whole
+
+
+def test_a_target_network_is_loaded_and_a_time_is_filled_in_without_new_traces():
+    model, target = nn.Linear(2, 2), nn.Linear(2, 2)
+
+    @tg.jit
+    def step(t):
+        model.bias.data += tg.full(2, t)
+        target.load_state_dict(model.state_dict())
+
+    for t in np.linspace(0, 1, 5).tolist():
+        step(t)
+    assert step.traces == 1
+    assert target.bias.tolist() == model.bias.tolist()

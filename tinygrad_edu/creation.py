@@ -7,7 +7,7 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tinygrad_edu.op import Array, Op, operand
+from tinygrad_edu.op import Array, Followed, Op, operand
 from tinygrad_edu.ops.shape import as_shape, broadcast_to, stack
 from tinygrad_edu.tensor import Tensor, apply, as_tensor
 from tinygrad_edu.trees import leaves
@@ -46,8 +46,8 @@ def full(shape: Size, fill_value: Array, dtype: Type = None, **options: Unpack[O
     """As `numpy.full`."""
     if isinstance(dtype, int):
         raise TypeError(f"As in NumPy, the shape is one tuple: write ({shape}, {dtype}).")
-    if isinstance(fill_value, Tensor) and not options:
-        return array(broadcast_to(fill_value, shape), dtype)
+    if isinstance(fill_value, Tensor | Followed) and not options:
+        return array(broadcast_to(as_tensor(fill_value), shape), dtype)
     return Tensor(np.full(shape, np.asarray(fill_value)), dtype=dtype, **options)
 
 

@@ -13,11 +13,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tinygrad_edu.graph import Mode, Scope, mode
-from tinygrad_edu.mistakes import real_array
 from tinygrad_edu.nn.members import Member, Named, dotted, each_once, may_hold_members, members_in
 from tinygrad_edu.op import Array
 from tinygrad_edu.optim.interrupts import uninterrupted
-from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor, wrap
+from tinygrad_edu.tensor import HookHandle, Tensor, as_tensor
 
 # The modules that a walk is inside of. A child may hold its parent, and must not lead back to it.
 _visiting: ContextVar[tuple[int, ...]] = ContextVar("visiting", default=())
@@ -286,7 +285,7 @@ class Module(Member):
         values = {}
         for key in (key for key in own if key in state_dict):
             try:
-                values[key] = value = real_array(_values(state_dict[key]), copy=None)
+                values[key] = value = Tensor(_values(state_dict[key]))
             except (TypeError, ValueError):
                 problems.append(f"{key} is not an array of real numbers")
                 continue
@@ -298,7 +297,7 @@ class Module(Member):
         converted = {key: value.astype(own[key].dtype) for key, value in values.items()}
         with uninterrupted():
             for key, value in converted.items():
-                own[key].data = wrap(value)
+                own[key].data = value
         return keys
 
     # Printing
