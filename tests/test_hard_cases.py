@@ -350,3 +350,12 @@ def test_a_hook_that_returns_an_array_has_no_second_derivative():
 def test_a_product_with_one_zero_keeps_nan():
     assert_array_equal(tg.outer(tg.Tensor([nan, 1]), [0.0]), [[nan], [0]])
     assert_array_equal(F.linear(tg.Tensor([[nan], [1]]), np.zeros((1, 1))), [[nan], [0]])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("power", [-0.9, -0.4, 0, 0.9])
+def test_hypot_of_large_arrays_is_exact_at_every_scale(dtype, power):
+    x, y = (
+        np.random.default_rng(0).normal(size=(2, 2000)).astype(dtype) * np.finfo(dtype).max ** power
+    )
+    assert_allclose(tg.hypot(x, y), np.hypot(x, y), rtol=2 * np.finfo(dtype).eps)

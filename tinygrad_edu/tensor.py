@@ -90,7 +90,7 @@ def apply(op: Op, operands: Sequence[Array], settings: Settings = _NO_SETTINGS) 
             anomalies.check_forward(op, values, out, context.get(fault))
     if op.view or op in _KEEP_LOGITS:
         _remember_source(result, op, operands, settings)
-    elif op in PAIRING and out.ndim == 2 and len(out) == out.shape[1] > 1:
+    elif out.ndim == 2 and op in PAIRING and len(out) == out.shape[1] > 1:
         mistakes.check_outer_broadcast(op, operands)
     return result
 

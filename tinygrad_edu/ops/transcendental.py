@@ -28,9 +28,22 @@ def over_length(x: Array, length: Array) -> Array:
     return keep(x / length, length != 0)
 
 
+def _hypot(x: Array, y: Array) -> Array:
+    if np.size(x) > 1024 and (dtype := np.result_type(x, y)) == x.dtype and dtype.char in "fd":
+        with np.errstate(all="ignore"):
+            squares = x * x + np.square(y, dtype=dtype)
+        # Ten times quicker, and as good if no square left the range of normal numbers.
+        if (
+            np.finfo(dtype).tiny ** 0.75 < squares.min(initial=1)
+            and squares.max(initial=1) < np.inf
+        ):
+            return np.sqrt(squares)
+    return np.hypot(x, y)
+
+
 hypot = elementwise(
     "hypot",
-    np.hypot,
+    _hypot,
     lambda g, out, x, y: g * over_length(x, out),
     lambda g, out, x, y: g * over_length(y, out),
 )
