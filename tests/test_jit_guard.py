@@ -545,3 +545,13 @@ def test_two_functions_with_the_same_code_and_other_globals(jit):
     yield f(), f()
     variables["SCALE"] = 3.0
     yield f()
+
+
+def test_a_long_table_is_guarded_in_its_order_and_its_types():
+    table = {str(n): n for n in range(100)}
+    f, x = tg.jit(lambda x: x * next(iter(table.values()))), tg.Tensor([1])
+    assert f(x).tolist() == [0]
+    table["0"] = table.pop("0")
+    assert f(x).tolist() == [1] and f(x).dtype == x.dtype
+    table["1"] = 1.0
+    assert f(x).dtype == np.float64

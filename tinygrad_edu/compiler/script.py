@@ -46,6 +46,12 @@ class Script:
     def require_keys(self, source: str, keys: list[Any], cause: str) -> None:
         self.require(f"[*{source}] == {self.constant(keys)}" if keys else f"not {source}", cause)
 
+    def require_table(self, source: str, items: list[Any], cause: str) -> None:
+        now, types = self.let(source), self.constant(list(map(type, items)))
+        self.require(
+            f"{now} == {self.constant(items[:])} and [*map(type, {now})] == {types}", cause
+        )
+
     def require_type(self, source: str, example: Any, path: str) -> None:
         self.require(f"type({source}) is {self.constant(type(example))}", f"{path} changed type")
 

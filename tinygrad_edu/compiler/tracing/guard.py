@@ -257,10 +257,15 @@ class Guard:
         script, before = self.script, entries(container)
         contents = Contents(path, container, name, script, before, list(before))
         self.variables.places.append(contents)
-        if isinstance(container, set) or kinds.is_table(before):
+        if isinstance(container, set):
             script.require(f"{name} == {script.constant(container.copy())}", f"{path} changed")
-            for x in before if isinstance(container, set) else ():
+            for x in before:
                 self._read_only(x, script.constant(x), f"an item of {path}")
+            return
+        if kinds.is_table(before):  # `==` alone would miss a dict's order, and 5 becoming 5.0
+            source = f"[*{name}, *{name}.values()]" if isinstance(container, dict) else f"[*{name}]"
+            flat = before[::2] + before[1::2] if isinstance(container, dict) else before
+            script.require_table(source, flat, f"{path} changed")
             return
         items = self._items(container, name, path)
         for i, (key, at, spelling) in enumerate(items):

@@ -80,7 +80,7 @@ def hides_data(x: Any) -> bool:
 
 
 def is_table(items: list[Any]) -> bool:
-    """Whether these are so many plain values, as in a vocabulary, that one `==` guards them."""
+    """Whether these are so many plain values, as in a vocabulary, that one check guards them."""
     return len(items) > 64 and all(
         isinstance(x, int | float | str | bytes | np.number) for x in items
     )
