@@ -7,6 +7,8 @@ from hypothesis import HealthCheck, settings
 import tinygrad_edu as tg
 
 os.environ.setdefault("MPLBACKEND", "Agg")
+# The test processes, which start after this line, already fill the cores.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # HYPOTHESIS_PROFILE=thorough searches further, and with new examples at each run.
 _always = {"deadline": None, "database": None, "suppress_health_check": list(HealthCheck)}
