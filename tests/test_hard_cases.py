@@ -359,3 +359,12 @@ def test_hypot_of_large_arrays_is_exact_at_every_scale(dtype, power):
         np.random.default_rng(0).normal(size=(2, 2000)).astype(dtype) * np.finfo(dtype).max ** power
     )
     assert_allclose(tg.hypot(x, y), np.hypot(x, y), rtol=2 * np.finfo(dtype).eps)
+
+
+def test_probabilities_cut_and_joined_many_times_are_each_visited_once():
+    z = tg.zeros(2, requires_grad=True)
+    p = tg.sigmoid(z)
+    for _ in range(60):  # 2⁶⁰ paths lead back to the sigmoid
+        p = tg.concatenate([p[1:], p[:1]])
+    F.binary_cross_entropy(p, np.array([0, 1])).backward()
+    assert z.grad.tolist() == [0.25, -0.25]

@@ -121,9 +121,10 @@ def _take_shortcut(
     probabilities = loss.inputs[0]
     skipped, waiting = set(), [probabilities]
     while waiting:
-        skipped.add(node := waiting.pop())
-        if node.op.routes:
+        node = waiting.pop()
+        if node not in skipped and node.op.routes:
             waiting += [x for x in node.inputs if type(x) is Node and x.requires_grad]
+        skipped.add(node)
     if any(node.hooks for node in skipped):  # a hook may change what passes, so go the long way
         for node in skipped:
             node.op = node.op if node.op.routes else sigmoid_with_exact_slope
